@@ -1,0 +1,1 @@
+"""The methods that TCSSA and RDFNet are compared against."""

@@ -1,0 +1,1 @@
+"""Cubes, their files, and data sets."""

@@ -1,0 +1,1 @@
+"""TCSSA, RDFNet, their shared layers, and the registry of every model."""
