@@ -1,5 +1,6 @@
 """Fused operators for hyperspectral reconstruction, each beside its PyTorch reference."""
 
 from hsbench.kernels.backend import BackendError, use_backend
+from hsbench.kernels.cssa import cssa
 
-__all__ = ["BackendError", "use_backend"]
+__all__ = ["BackendError", "cssa", "use_backend"]
