@@ -1,0 +1,152 @@
+"""TCSSA, reconstructed from the text of its paper.
+
+Liao, He, Mao and Xu, "Spectral Superresolution Using Transformer with Convolutional Spectral
+Self-Attention", Remote Sensing 16(10), 1688, 2024.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hsbench.errors import InputError
+from hsbench.kernels.feed_forward import gated_feed_forward
+from hsbench.kernels.lanes import HEAD_SIZE
+from hsbench.models.layers import ChannelNorm
+from hsbench.models.registry import Recipe, register_model
+from hsbench.models.tcssa_attention import CSA, CSSA, MDTA, Weights, convolution
+
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "depth": (1, 2, 3, 4),
+    "attention": ("none", "csa", "mdta", "cssa"),
+    "stride": (2, 3),
+    "alpha_before_softmax": (False, True),
+}
+
+
+def _convolve(x: Tensor, weight: Tensor) -> Tensor:
+    return F.conv2d(x, weight, padding=1)
+
+
+class Block(nn.Module):
+    """Attention, then a gated feed-forward layer, each behind a layer norm and added to its input."""
+
+    def __init__(self, width: int, attention: str, stride: int, alpha_before_softmax: bool) -> None:
+        super().__init__()
+        self.width, self.attention = width, attention
+        if attention != "none":
+            self.norm1 = ChannelNorm(width)
+            rivals = {"csa": CSA, "mdta": MDTA}
+            self.attn = (
+                rivals[attention](width) if attention in rivals else CSSA(width, stride, alpha_before_softmax)
+            )
+        self.norm2 = ChannelNorm(width)
+        self.fc1 = convolution(width, width, 1)
+        self.eca = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+        self.fc2 = convolution(width, width, 1)
+
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        padded = x.shape[1] != self.width
+        if self.attention == "cssa":
+            x, update = self.attn(x, self.norm1, weights, padded)
+        else:
+            update = None if self.attention == "none" else self.attn(self.norm1(x))
+        scale, shift = weights[self.norm2.weight], weights[self.norm2.bias]
+        w1, w2 = weights[self.fc1.weight].flatten(1), weights[self.fc2.weight].flatten(1)
+        return gated_feed_forward(x, update, scale, shift, w1, self.eca.weight.flatten(), w2, padded)
+
+
+class Encoder(nn.Module):
+    def __init__(self, inputs: int, block: Block) -> None:
+        super().__init__()
+        self.conv = convolution(inputs, block.width, 3)
+        self.block = block
+
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        return self.block(_convolve(x, weights[self.conv.weight]), weights)
+
+
+class Decoder(nn.Module):
+    def __init__(self, inputs: int, block: Block) -> None:
+        super().__init__()
+        self.down = convolution(2 * inputs, block.width, 1)
+        self.block = block
+        self.conv = convolution(block.width, block.width, 3)
+
+    def join(self, x: Tensor, skip: Tensor, weights: Weights) -> Tensor:
+        """`down` on the concatenation of x and skip, without forming it."""
+        for_x, for_skip = weights[self.down.weight].flatten(1).chunk(2, dim=1)
+        joined = F.linear(x.permute(0, 2, 3, 1), for_x) + F.linear(skip.permute(0, 2, 3, 1), for_skip)
+        return joined.permute(0, 3, 1, 2)
+
+    def forward(self, x: Tensor, weights: Weights) -> Tensor:
+        return _convolve(self.block(x, weights), weights[self.conv.weight])
+
+
+def _check_options(**options: Any) -> None:
+    for name, value in options.items():
+        choices = CHOICES[name]
+        if type(value) is not type(choices[0]) or value not in choices:
+            raise InputError(
+                f"tcssa cannot take {name}={value!r}; choose from {', '.join(map(str, choices))}."
+            )
+    if options["attention"] != "cssa" and (options["stride"] != 2 or options["alpha_before_softmax"]):
+        raise InputError(
+            "tcssa takes stride and alpha_before_softmax only with attention=cssa; leave them out."
+        )
+
+
+@register_model(
+    "tcssa",
+    title="TCSSA",
+    # The paper trains on CAVE for 100 epochs of unstated length, taken here as 1,000 steps each.
+    recipe=Recipe(steps=100_000, batch_size=20, patch_size=128, lr=4e-4, loss="mrae", betas=(0.9, 0.99)),
+    fused=True,
+    note="TCSSA is reconstructed from the paper's text; no code by its authors was found.",
+)
+class TCSSA(nn.Module):
+    """RGB to `bands` bands, at any image size.
+
+    The stem's output has `bands` channels and is added to the head's. The blocks between them are 31, 62,
+    124 and 248 channels wide at any band count.
+    """
+
+    def __init__(
+        self,
+        bands: int = 31,
+        depth: int = 3,
+        attention: str = "cssa",
+        stride: int = 2,
+        alpha_before_softmax: bool = False,
+    ) -> None:
+        super().__init__()
+        _check_options(
+            depth=depth, attention=attention, stride=stride, alpha_before_softmax=alpha_before_softmax
+        )
+        self.bands, self.attention = bands, attention
+
+        def block(width: int) -> Block:
+            return Block(width, attention, stride, alpha_before_softmax)
+
+        widths = [HEAD_SIZE * 2**level for level in range(depth)]
+        self.conv_in = convolution(3, bands, 3)
+        self.enc = nn.ModuleList(Encoder(a, block(b)) for a, b in zip([bands, *widths], widths, strict=False))
+        self.mid = convolution(widths[-1], widths[-1], 3)
+        self.dec = nn.ModuleList(Decoder(a, block(max(a // 2, HEAD_SIZE))) for a in reversed(widths))
+        self.conv_out = convolution(HEAD_SIZE, bands, 3)
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        return self._run(rgb.contiguous(memory_format=torch.channels_last), {p: p for p in self.parameters()})
+
+    def _run(self, rgb: Tensor, weights: Weights) -> Tensor:
+        x = stem = _convolve(rgb, weights[self.conv_in.weight])
+        skips = []
+        for encoder in self.enc:
+            x = encoder(x, weights)
+            skips.append(x)
+        x = _convolve(x, weights[self.mid.weight])
+        for decoder in self.dec:
+            x = decoder.join(x, skips.pop(), weights)  # a step of its own, which frees both inputs
+            x = decoder(x, weights)
+        return _convolve(x, weights[self.conv_out.weight]) + stem

@@ -1,0 +1,83 @@
+"""TCSSA's attention, and the two that its paper's ablation puts in the same place."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hsbench.kernels import cssa
+from hsbench.kernels.cssa.reference import TAPS, fold_taps, unfold_taps
+from hsbench.kernels.lanes import HEAD_SIZE
+from hsbench.kernels.position import norm_and_position
+
+Weights = dict[Tensor, Tensor]  # each parameter, and the tensor that stands for it in this forward pass
+
+
+def convolution(inputs: int, outputs: int, size: int, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
+
+
+def _per_tap_projection(width: int) -> nn.Conv2d:
+    return convolution(TAPS * width, TAPS * width, 1, groups=TAPS)
+
+
+def _tap_matrices(weight: Tensor) -> Tensor:
+    return weight.view(TAPS, -1, weight.shape[1])
+
+
+class CSSA(nn.Module):
+    """Convolutional spectral self-attention: between the channels of a head, within each 3×3 window."""
+
+    def __init__(self, width: int, stride: int, alpha_before_softmax: bool) -> None:
+        super().__init__()
+        self.stride, self.alpha_before_softmax = stride, alpha_before_softmax
+        self.alpha = nn.Parameter(torch.ones(width // HEAD_SIZE))
+        self.q, self.k, self.v = (_per_tap_projection(width) for _ in range(3))
+        self.pos1, self.pos2 = (convolution(width, width, 3, groups=width) for _ in range(2))
+
+    def forward(self, x: Tensor, norm: nn.LayerNorm, weights: Weights, padded: bool) -> tuple[Tensor, Tensor]:
+        """x plus the position term of norm(x), and the attention over norm(x)."""
+        scale, shift, filter1, filter2 = (
+            weights[p] for p in (norm.weight, norm.bias, self.pos1.weight, self.pos2.weight)
+        )
+        normed, skip = norm_and_position(x, scale, shift, filter1, filter2, padded)
+        wq, wk, wv = (_tap_matrices(weights[layer.weight]) for layer in (self.q, self.k, self.v))
+        return skip, cssa(
+            normed, wq, wk, wv, self.alpha, self.stride, self.alpha_before_softmax, head_size=HEAD_SIZE
+        )
+
+
+class CSA(nn.Module):
+    """Attention between the nine taps of each window (Yang et al., Lite Vision Transformer, CVPR 2022)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.v = _per_tap_projection(width)
+        self.logits = nn.Linear(width, width // HEAD_SIZE * TAPS * TAPS, bias=False)
+        self.out = convolution(width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        taps = unfold_taps(x, 2)
+        values = taps.flatten(1, 3) @ _tap_matrices(self.v.weight).mT
+        values = values.view(TAPS, -1, HEAD_SIZE).transpose(0, 1)  # windows·heads × taps × channels
+        pooled = F.avg_pool2d(x, 2, ceil_mode=True).permute(0, 2, 3, 1)
+        attention = (self.logits(pooled).view(-1, TAPS, TAPS) * HEAD_SIZE**-0.5).softmax(2)
+        mixed = (attention @ values).transpose(0, 1).reshape(taps.shape)
+        return self.out(fold_taps(mixed, x.shape[2], x.shape[3], 2))
+
+
+class MDTA(nn.Module):
+    """Attention between the channels of a head, over the whole image (Zamir et al., Restormer, CVPR 2022)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.temperature = nn.Parameter(torch.ones(width // HEAD_SIZE))
+        self.qkv = convolution(width, 3 * width, 1)
+        self.local = convolution(3 * width, 3 * width, 3, groups=3 * width)
+        self.out = convolution(width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.local(self.qkv(x)).flatten(2).unflatten(1, (3, -1, HEAD_SIZE)).unbind(1)
+        cosines = F.normalize(q, dim=3) @ F.normalize(k, dim=3).mT
+        attention = (self.temperature.view(-1, 1, 1) * cosines).softmax(3)
+        mixed = (attention @ v).reshape(x.shape)
+        return self.out(mixed.contiguous(memory_format=torch.channels_last))
