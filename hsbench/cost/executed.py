@@ -1,0 +1,107 @@
+"""A count of the operations that really run, by the formulas of `torch.utils.flop_counter` and a few more."""
+
+import re
+from collections.abc import Callable
+from math import log2, prod
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+from hsbench.errors import InputError
+
+# Operations that do far more than a few MAdds per element. Without a rule, they stop the count.
+HEAVY = re.compile(
+    r"conv(?!ert)|mm$|mm_|matmul|(^|_|tri)linear($|_)|attention|transformer|rnn|dist|"
+    r"solve|cholesky|inv_ex|inverse|svd|_eig|qr$|lstsq|linalg_(lu|ldl|det|slogdet|pinv|matrix)"
+)
+# Operations that only make, move or convert data.
+FREE = re.compile(
+    r"empty|zero|ones|full|fill|arange|scalar|copy|clone|cat$|stack|pad|roll|flip|repeat|shuffle|view|"
+    r"split|index$|index_select|gather|im2col|lift|resize"
+)
+COUNTED_BY_FVCORE = re.compile(
+    r"(layer|batch|group)_norm|upsample_(nearest|bilinear)2d|adaptive_avg_pool2d|grid_sampler"
+)
+MULTIPLYING = {"mul", "div", "pow", "addcmul", "addcdiv", "lerp", "reciprocal", "hypot", "linalg_vector_norm"}
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> int:
+    return prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+
+
+def _recurrence(sequence: Tensor, *weights: Tensor) -> int:
+    return prod(sequence.shape[:-1]) * sum(weight.numel() for weight in weights if weight.ndim == 2)
+
+
+def _real_fft(signal: Tensor, axes: list[int]) -> int:
+    """N log₂ N, as in the radix-2 algorithm; a complex signal takes twice as many."""
+    return round(signal.numel() * log2(prod(signal.shape[axis] for axis in axes)))
+
+
+# MAdds from the result and the arguments, where torch has no formula.
+RULES: dict[str, Callable[..., int]] = {
+    "mv": lambda out, matrix, vector: matrix.numel(),
+    "addmv": lambda out, bias, matrix, vector: matrix.numel(),
+    "dot": lambda out, left, right: left.numel(),
+    "vdot": lambda out, left, right: left.numel(),
+    "addmm": lambda out, bias, left, right: out.numel() * left.shape[-1],  # torch omits the in-place forms
+    "baddbmm": lambda out, bias, left, right: out.numel() * left.shape[-1],
+    "addbmm": lambda out, bias, left, right: left.numel() * right.shape[-1],
+    "_scaled_dot_product_flash_attention_for_cpu": lambda out, *args: _attention(*args),
+    "mkldnn_rnn_layer": lambda out, sequence, *weights: _recurrence(sequence, *weights[:2]),
+    "_cudnn_rnn": lambda out, sequence, weights, *_: _recurrence(sequence, *weights),
+    "_fft_r2c": lambda out, signal, axes, *_: _real_fft(signal, axes),
+    "_fft_c2r": lambda out, spectrum, axes, *_: _real_fft(out, axes),
+    "_fft_c2c": lambda out, signal, axes, *_: 2 * _real_fft(signal, axes),
+}
+
+
+class ExecutedCount(TorchDispatchMode):
+    """Counts while it is entered. It sees inside autograd functions and scripted modules, as no trace does."""
+
+    def __init__(self, model_name: str, element_wise: bool) -> None:
+        super().__init__()
+        self.model_name = model_name
+        self.element_wise = element_wise  # whether every element-wise multiplication counts
+        self.products = 0  # convolutions, linear layers, matrix products, attention, FFTs
+        self.multiplications = 0  # element-wise: all of them, or only those that a sum then reduces
+        self.uncounted: set[str] = set()
+        self._multiplied: WeakSet[torch.UntypedStorage] = WeakSet()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op.overloadpacket not in flop_registry:
+            with self:  # composite operations, such as `linear`, arrive whole for inference tensors
+                out = op.decompose(*args, **kwargs)
+            if out is not NotImplemented:
+                return out
+        out = op(*args, **kwargs)
+        if not op.is_view:
+            self._count(op, args, kwargs, out)
+        return out
+
+    def _count(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+        name = op.overloadpacket.__name__.rstrip("_")
+        if op.overloadpacket in flop_registry:
+            self.products += flop_registry[op.overloadpacket](*args, **kwargs, out_val=out) // 2
+        elif op.namespace in ("prim", "profiler"):
+            pass
+        elif op.namespace != "aten" or (name not in RULES and HEAVY.search(name)):
+            raise InputError(
+                f"{self.model_name} runs {op.name()}, whose MAdds are unknown; "
+                "give it a formula with torch.utils.flop_counter.register_flop_formula."
+            )
+        elif name in RULES:
+            self.products += RULES[name](out, *args)
+        elif self.element_wise and (name in MULTIPLYING or "alpha" in kwargs):
+            self.multiplications += (args[0] if name == "linalg_vector_norm" else out).numel()
+        elif name == "sum" and args[0].untyped_storage() in self._multiplied:
+            self.multiplications += args[0].numel()  # a convolution or product written out by hand
+        elif not FREE.search(name) and (self.element_wise or not COUNTED_BY_FVCORE.search(name)):
+            self.uncounted.add(name.lstrip("_"))
+            if name == "mul":
+                self._multiplied.add(out.untyped_storage())
