@@ -1,0 +1,115 @@
+"""Decoded arrays kept on disk, so that each file is decoded once and then memory-mapped.
+
+An entry is a .npy file and a .json record. Its key is its recipe and where its first source lies, so a
+changed source replaces the entry instead of adding one.
+"""
+
+import hashlib
+import json
+import os
+import platform
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsbench.atomic import atomic_path, write_text
+from hsbench.errors import InputError
+
+VERSION = 1  # raise it when a reader or a scaling rule gives other values
+_UNUSED_DAYS = 30
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    file: Path
+    shape: tuple[int, ...]
+    facts: Facts
+
+    def array(self) -> np.ndarray:
+        return np.load(self.file, mmap_mode="r")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("HSBENCH_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    import pooch
+
+    return Path(pooch.os_cache("hsbench"))
+
+
+def cached(recipe: str, sources: Sequence[Path], make: Callable[[], tuple[np.ndarray, Facts]]) -> Entry:
+    """The array that `make` gives, with its JSON facts. `make` runs again only when a source has changed."""
+    sources = list(dict.fromkeys(sources))
+    origin = str(sources[0].resolve())
+    key = hashlib.sha256(json.dumps([VERSION, recipe, origin]).encode()).hexdigest()[:24]
+    folder = cache_folder() / "arrays" / key
+    stamp = _stamp(sources)
+    if entry := _lookup(folder, stamp):
+        return entry
+
+    from filelock import FileLock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if entry := _lookup(folder, stamp):  # another process made it while this one waited
+                return entry
+            array, facts = make()
+            (folder / "record.json").unlink(missing_ok=True)
+            with atomic_path(folder / "array.npy") as scratch:
+                np.save(scratch, np.ascontiguousarray(array, dtype=np.float32))
+            record = {"stamp": stamp, "origin": origin, "host": platform.node(), "facts": facts}
+            record |= {"shape": array.shape, "bytes": (folder / "array.npy").stat().st_size}
+            write_text(folder / "record.json", json.dumps(record))
+    except OSError as error:
+        raise unwritable(error) from error
+    return Entry(folder / "array.npy", array.shape, facts)
+
+
+def unwritable(error: OSError) -> InputError:
+    return InputError(
+        f"{cache_folder()}: cannot write the cache ({error.strerror or error}); "
+        "free some space, or set HSBENCH_CACHE to another folder"
+    )
+
+
+def prune() -> None:
+    """Remove entries that have gone unused for a month, or whose source has gone.
+
+    A source is looked for only on the host that read it: on a cluster it may lie on one node's disk.
+    """
+    for folder in (cache_folder() / "arrays").glob("*"):
+        with suppress(OSError, ValueError):  # being written, or removed, by another process
+            stale = time.time() - folder.stat().st_mtime > _UNUSED_DAYS * 86400
+            if not stale:
+                record = json.loads((folder / "record.json").read_bytes())
+                stale = record["host"] == platform.node() and not Path(record["origin"]).exists()
+            if stale:
+                shutil.rmtree(folder)
+
+
+def _stamp(sources: Sequence[Path]) -> str:
+    # The change time also notices an edit after which the modification time was put back.
+    stats = [(source.name, source.stat()) for source in sources]
+    marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(json.dumps(marks).encode()).hexdigest()
+
+
+def _lookup(folder: Path, stamp: str) -> Entry | None:
+    try:
+        record = json.loads((folder / "record.json").read_bytes())
+        if record["stamp"] != stamp or record["bytes"] != (folder / "array.npy").stat().st_size:
+            return None
+    except (OSError, ValueError):
+        return None
+    with suppress(OSError):  # a read-only cache still serves
+        os.utime(folder)
+    return Entry(folder / "array.npy", tuple(record["shape"]), record["facts"])

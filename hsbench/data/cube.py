@@ -1,0 +1,43 @@
+"""A spectral image in memory."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hsbench.errors import InputError
+
+MAX_VALUES = 2**31  # 8 GiB as float32; a 24-megapixel cube of 31 bands has a third of this
+
+
+class Cube:
+    """`data` is float32, bands × rows × columns. `wavelengths` holds the band centres in nm, or is None."""
+
+    def __init__(self, data: ArrayLike, wavelengths: ArrayLike | None = None) -> None:
+        self.data: np.ndarray = np.asarray(data, dtype=np.float32)
+        self.wavelengths: np.ndarray | None = None
+        if self.data.ndim != 3 or not self.data.size:
+            raise InputError(f"a cube is bands × rows × columns, but this array has shape {self.data.shape}")
+        if wavelengths is not None:
+            self.wavelengths = np.array(wavelengths, dtype=np.float64).ravel()
+            if len(self.wavelengths) != len(self.data):
+                raise InputError(f"{len(self.wavelengths)} wavelengths do not fit {len(self.data)} bands")
+            if not (np.isfinite(self.wavelengths) & (self.wavelengths > 0)).all():
+                raise InputError("wavelengths must be positive numbers")
+
+    def __repr__(self) -> str:
+        span = "" if self.wavelengths is None else f", {self.wavelengths[0]:g} to {self.wavelengths[-1]:g} nm"
+        return f"Cube({format_shape(self.data.shape)}{span})"
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Refuse, from a header alone, what would not fit in memory."""
+    if math.prod(shape) > MAX_VALUES:
+        raise InputError(
+            f"{format_shape(shape)} is past the limit of {MAX_VALUES:,} values; cut it into tiles"
+        )

@@ -1,0 +1,66 @@
+"""Listing users' folders, and naming the file in whatever goes wrong with it."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from hsbench.errors import InputError
+
+File = Path | zipfile.Path
+FileT = TypeVar("FileT", Path, zipfile.Path)
+
+
+class FileError(InputError):
+    """An InputError that already names its file."""
+
+    def __init__(self, message: str, file: object = None) -> None:
+        super().__init__(message if file is None else f"{file}: {message}")
+
+
+@contextmanager
+def reading(file: File) -> Iterator[None]:
+    """Put the file's name before any complaint. Decoders raise all kinds of exception on a damaged file."""
+    try:
+        yield
+    except (FileError, MemoryError):
+        raise
+    except InputError as error:
+        raise FileError(str(error), file) from None
+    except Exception as error:
+        if not file.exists():
+            raise FileError("no such file or folder", file) from None
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise FileError(f"cannot be read ({cause}); is it truncated, or of another format?", file) from error
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts `_2` before `_10`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.lower()))]
+
+
+def children(folder: FileT) -> list[FileT]:
+    """A folder's entries in natural order, less hidden files and what macOS adds to archives."""
+    with reading(folder):
+        visible = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+    return sorted(visible, key=lambda entry: natural_key(entry.name))
+
+
+def walk(folder: FileT, depth: int = 4) -> Iterator[FileT]:
+    """Files and folders below `folder`. The depth is bounded, so a link to a parent cannot loop."""
+    for entry in children(folder):
+        yield entry
+        if depth > 1 and entry.is_dir():
+            yield from walk(entry, depth - 1)
+
+
+def on_disk(file: File) -> Path:
+    """The file itself, or the archive that holds it."""
+    return file if isinstance(file, Path) else Path(str(file.root.filename))
+
+
+def some_of(names: list[str], shown: int = 4) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

@@ -1,0 +1,66 @@
+"""Cubes as a person would see them."""
+
+import warnings
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from hsbench.data.cube import Cube
+from hsbench.data.wavelengths import interpolation_matrix, mix_bands
+
+_CIE_GRID = np.arange(380, 781)  # nm
+_XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
+_COUNTS_ABOVE = 2.0  # reflectances and predictions overshoot 1 a little; anything brighter is raw counts
+
+
+def render_srgb(cube: Cube) -> np.ndarray:
+    """rows × columns × 3 in 0 to 1: the cube as a reflectance under D65, seen by the CIE 1931 2° observer.
+
+    The first and last bands stand for the rest of the spectrum. Without `has_true_colour`, red, green and
+    blue are the means of the last, middle and first third of the bands. A value of 1 is white, so
+    renderings can be compared; only raw counts are exposed, with their 99.5th percentile as white.
+    """
+    if has_true_colour(cube.wavelengths):
+        weights = _colour_matching() @ interpolation_matrix(np.asarray(cube.wavelengths), _CIE_GRID)
+    else:
+        weights = _thirds(len(cube.data))
+    linear = mix_bands(weights, cube.data).transpose(1, 2, 0)
+    if cube.data.max() > _COUNTS_ABOVE:
+        linear /= max(np.percentile(linear, 99.5), 1)
+    linear = linear.clip(0, 1)
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055).clip(0, 1)
+
+
+def has_true_colour(wavelengths: np.ndarray | None) -> bool:
+    """Whether there are bands in the blue, the green and the red."""
+    if wavelengths is None:
+        return False
+    return bool(np.histogram(wavelengths, bins=[380, 495, 590, 720])[0].all())
+
+
+def _thirds(bands: int) -> np.ndarray:
+    weights = np.zeros((3, bands))
+    for channel, third in zip(weights, (2, 1, 0), strict=True):
+        first = third * bands // 3
+        channel[first : max((third + 1) * bands // 3, first + 1)] = 1
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+@cache
+def _colour_matching() -> np.ndarray:
+    """3 × CIE grid weights from reflectance to linear sRGB."""
+    colour = import_colour()
+    observer = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"]
+    daylight = colour.SDS_ILLUMINANTS["D65"]
+    power = np.interp(_CIE_GRID, daylight.wavelengths, daylight.values)
+    xyz = observer.values[np.isin(observer.wavelengths, _CIE_GRID)].T * power
+    return _XYZ_TO_SRGB @ xyz / xyz[1].sum()
+
+
+def import_colour() -> ModuleType:
+    """colour-science takes a second to import, warns of optional packages and changes NumPy's printing."""
+    with warnings.catch_warnings(action="ignore"), np.printoptions():
+        import colour
+
+    return colour
