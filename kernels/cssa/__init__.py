@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from hsbench.kernels.cssa import reference
+from hsbench.kernels.cssa import strips
 
 
 def cssa(
@@ -22,4 +22,4 @@ def cssa(
     the first `head_size` of each head's C/heads channels are real, and the others come out zero.
     """
     head_size = head_size or x.shape[1] // len(alpha)
-    return reference.cssa(x, wq, wk, wv, alpha, stride, alpha_before_softmax, head_size)
+    return strips.cssa(x, wq, wk, wv, alpha, stride, alpha_before_softmax, head_size)

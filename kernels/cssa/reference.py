@@ -1,36 +1,62 @@
 """Convolutional spectral self-attention in plain PyTorch."""
 
+import math
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-TAPS = 9
+from hsbench.kernels.cssa.windows import TAPS, fold_taps, memory_format, unfold_taps
+
+__all__ = ["TAPS", "attend", "cssa", "fold_taps", "unfold_taps"]
+
 NORM_FLOOR = 1e-12
+LOG2_E = math.log2(math.e)
 
 
-def window_count(size: int, stride: int) -> int:
-    """Windows along an axis; window i is centred on pixel stride·i."""
-    return (size + 1) // 2 if stride == 2 else size // 3 + 1
+def _inverse_norm(taps: Tensor) -> Tensor:
+    return (taps * taps).sum(0).clamp_min(NORM_FLOOR**2).rsqrt()
 
 
-def _tap(padded: Tensor, tap: int, stride: int, rows: int, columns: int) -> Tensor:
-    return padded[:, tap // 3 :: stride, tap % 3 :: stride][:, :rows, :columns]
+def _by_head(taps: Tensor) -> Tensor:
+    """9 × windows × heads × lanes as a batch of 9 × lanes matrices, without a copy."""
+    return taps.flatten(1, 2).transpose(0, 1)
 
 
-def unfold_taps(x: Tensor, stride: int) -> Tensor:
-    """B×C×H×W to 9 × B × window rows × window columns × C, with zeros outside the image."""
-    rows, columns = (window_count(size, stride) for size in x.shape[2:])
-    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 2, 1, 2))
-    return torch.stack([_tap(padded, tap, stride, rows, columns) for tap in range(TAPS)])
+def attend(
+    taps: Tensor,
+    wq: Tensor,
+    wk: Tensor,
+    wv: Tensor,
+    alpha: Tensor,
+    alpha_before_softmax: bool,
+    head_size: int,
+) -> Tensor:
+    """Everything between unfold and fold, for taps of shape 9 × … × C."""
+    heads, lanes = alpha.shape[0], taps.shape[-1] // alpha.shape[0]
+    precise = torch.promote_types(taps.dtype, torch.float32)  # the norm's floor underflows in 16 bits
+    real = torch.arange(lanes, device=taps.device) < head_size
+    alpha = alpha.to(precise)[:, None]
 
+    def project(weight: Tensor) -> Tensor:
+        if head_size < lanes:
+            weight = weight * (real[:, None] & real).repeat(heads, heads)
+        return torch.bmm(taps.flatten(1, -2), weight.to(taps.dtype).mT).to(precise).unflatten(2, (heads, lanes))
 
-def fold_taps(taps: Tensor, height: int, width: int, stride: int) -> Tensor:
-    """The transpose of `unfold_taps`: adds each tap into its pixel of a channels-last B×C×H×W map."""
-    _, batch, rows, columns, channels = taps.shape
-    padded = taps.new_zeros(batch, height + 3, width + 3, channels)
-    for tap, values in enumerate(taps):
-        _tap(padded, tap, stride, rows, columns).add_(values)
-    return padded[:, 1 : height + 1, 1 : width + 1].contiguous().permute(0, 3, 1, 2)
+    q, k, v = project(wq), project(wk), project(wv)
+    q = q * _inverse_norm(q)
+    k = k * (_inverse_norm(k) * (alpha if alpha_before_softmax else LOG2_E))
+    logits = torch.bmm(_by_head(q).mT, _by_head(k))  # [b, a] = Σ_t Q̂[t, b] K̂[t, a]
+
+    if alpha_before_softmax:
+        attention = logits.masked_fill(~real[:, None], -math.inf).softmax(1)
+        scale = real
+    else:
+        # Cosines cannot overflow, so the softmax needs no maximum and its division can wait until after
+        # the product. A padded lane has the logit 0 and adds exactly 1 to the sum.
+        attention = logits.exp2()
+        scale = alpha * real / (attention.sum(1).unflatten(0, (-1, heads)) - (lanes - head_size))
+    mixed = torch.bmm(_by_head(v), attention).transpose(0, 1).contiguous().view(v.shape)
+    return (mixed * scale).to(taps.dtype).view(taps.shape)
 
 
 def cssa(
@@ -43,14 +69,5 @@ def cssa(
     alpha_before_softmax: bool,
     head_size: int,
 ) -> Tensor:
-    heads, lanes = len(alpha), x.shape[1] // len(alpha)
-    taps = unfold_taps(x, stride)
-    pixels = taps.flatten(1, 3)
-    q, k, v = (
-        (pixels @ w.mT).unflatten(2, (heads, lanes))[..., :head_size].permute(1, 2, 0, 3) for w in (wq, wk, wv)
-    )
-    logits = F.normalize(k, dim=2).mT @ F.normalize(q, dim=2)
-    alpha = alpha.view(heads, 1, 1)
-    attention = (alpha * logits).softmax(3) if alpha_before_softmax else alpha * logits.softmax(3)
-    mixed = F.pad(v @ attention.mT, (0, lanes - head_size))
-    return fold_taps(mixed.permute(2, 0, 1, 3).reshape(taps.shape), x.shape[2], x.shape[3], stride)
+    mixed = attend(unfold_taps(x, stride), wq, wk, wv, alpha, alpha_before_softmax, head_size)
+    return fold_taps(mixed, x.shape[2], x.shape[3], stride).contiguous(memory_format=memory_format(x))
