@@ -14,7 +14,7 @@ LOG2_E = math.log2(math.e)
 
 
 def _inverse_norm(taps: Tensor) -> Tensor:
-    return (taps * taps).sum(0).clamp_min(NORM_FLOOR**2).rsqrt()
+    return taps.square().sum(0).clamp_min(NORM_FLOOR**2).rsqrt()
 
 
 def _by_head(taps: Tensor) -> Tensor:
