@@ -1,0 +1,7 @@
+"""Tables, figures and the page, built from stored result rows alone. Nothing here imports torch."""
+
+from hsbench.report.csv_files import write_csv_files
+from hsbench.report.terminal import print_tables
+from hsbench.report.write import write_report
+
+__all__ = ["print_tables", "write_csv_files", "write_report"]

@@ -1,0 +1,186 @@
+"""Which rows may share a table, and which are seeds of one model."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress, zip_longest
+from statistics import fmean
+from typing import TypeVar
+
+from hsbench.results import Row
+
+T = TypeVar("T")
+
+# Rows that differ in any of these never share a table.
+CONDITIONS = (
+    "task",
+    "dataset",
+    "data_digest",
+    "generated_data",
+    "scaling",
+    "input_source",
+    "protocol",
+    "device",
+    "preset",
+)
+BUDGET = ("steps", "batch_size", "patch_size")
+ARITHMETIC = ("dtype", "tf32")
+MADE_ELSEWHERE = ("pretrained", "weights", "predictions")
+
+
+def execution_mode(row: Row) -> str:
+    used = {"kernels": row.custom_kernels, "compile": row.compiled, "graphs": row.cuda_graphs}
+    return "+".join(name for name, is_used in used.items() if is_used) or "eager"
+
+
+def precision(dtype: str, tf32: bool) -> str:
+    return f"{dtype} with TF32" if tf32 else dtype
+
+
+@dataclass(eq=False)
+class Entry:
+    """One line of a table: a model's rows that differ in their seed alone."""
+
+    label: str
+    rows: list[Row]
+    rank: int | None = None
+
+    @property
+    def row(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def competes(self) -> bool:
+        return self.row.status == "ok" and self.row.kind not in MADE_ELSEWHERE
+
+    @property
+    def under_trained(self) -> bool:
+        return any(row.under_trained for row in self.rows)
+
+    def values(self, read: Callable[[Row], float | None]) -> list[float]:
+        return [value for row in self.rows if (value := read(row)) is not None]
+
+    def mean(self, read: Callable[[Row], float | None]) -> float | None:
+        values = self.values(read)
+        return fmean(values) if values else None
+
+    @property
+    def psnr(self) -> float | None:
+        psnr = self.mean(lambda row: row.scores.get("psnr"))
+        return None if psnr is None or math.isnan(psnr) else psnr
+
+
+@dataclass
+class Group:
+    """Entries that may be compared with each other."""
+
+    name: str  # unique in a report, and safe in a file name
+    row: Row  # speaks for the conditions and the budget
+    entries: list[Entry]
+
+    @property
+    def is_profile(self) -> bool:
+        return not self.row.dataset
+
+    @property
+    def is_ranked(self) -> bool:
+        return not self.is_profile and self.row.preset not in ("", "smoke")
+
+
+def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Items with equal keys, in order of first appearance."""
+    parts: dict[Hashable, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())
+
+
+def group_rows(rows: Sequence[Row]) -> list[Group]:
+    groups = []
+    uses: Counter[str] = Counter()
+    for alike in partition(rows, lambda row: _fields(row, CONDITIONS)):
+        for speaker, members in _split_by_terms(alike):
+            words = re.findall(r"[a-z0-9]+", f"{speaker.task} {speaker.dataset[-40:] or 'profile'}".lower())
+            name = "-".join(words)
+            uses[name] += 1
+            group = Group(name if uses[name] == 1 else f"{name}--{uses[name]}", speaker, _entries(members))
+            _order(group)
+            groups.append(group)
+    return groups
+
+
+def _fields(row: Row, names: Sequence[str]) -> tuple:
+    return tuple(getattr(row, name) for name in names)
+
+
+def _terms(row: Row) -> tuple:
+    if not row.dataset:
+        return _fields(row, (*ARITHMETIC, "cost_input"))
+    # Under `paper` and `smoke` each model has a budget of its own, and the report says so.
+    return _fields(row, ARITHMETIC if row.preset in ("paper", "smoke", "") else ARITHMETIC + BUDGET)
+
+
+def _split_by_terms(rows: list[Row]) -> list[tuple[Row, list[Row]]]:
+    """Finished networks define the tables. A floor or a failure joins those whose terms it matches best."""
+
+    def defines(row: Row) -> bool:
+        return row.status == "ok" and (row.kind == "network" or not row.dataset)
+
+    def likeness(row: Row, other: Row) -> int:
+        return sum(ours == theirs for ours, theirs in zip(_terms(row), _terms(other), strict=True))
+
+    speakers = [alike[0] for alike in partition(filter(defines, rows), _terms)] or rows[:1]
+    closest = [max(likeness(row, speaker) for speaker in speakers) for row in rows]
+    return [
+        (speaker, [row for row, best in zip(rows, closest, strict=True) if likeness(row, speaker) == best])
+        for speaker in speakers
+    ]
+
+
+def _variant(row: Row) -> tuple[str, ...]:
+    """What can tell two lines of one model apart, in the words that their labels use."""
+    return (
+        execution_mode(row),
+        precision(row.dtype, row.tf32),
+        f"{row.steps} steps",
+        f"batch {row.batch_size}",
+        f"patch {row.patch_size}",
+        f"lr {row.lr}",
+        row.loss,
+        row.options,
+        row.kind,
+        f"from {row.initial_weights or 'scratch'}",
+    )
+
+
+def _entries(rows: list[Row]) -> list[Entry]:
+    entries: list[Entry] = []
+    for alike in partition(rows, lambda row: (row.model, row.status, _variant(row))):
+        # A result that two runs share counts once. Another result for one seed is a line of its own.
+        distinct = [same[0] for same in partition(alike, lambda row: (row.seed, repr(row.scores)))]
+        repeats = zip_longest(*partition(distinct, lambda row: row.seed))
+        entries += [Entry(alike[0].model, [row for row in seeds if row]) for seeds in repeats]
+
+    for namesakes in partition((e for e in entries if e.row.status == "ok"), lambda entry: entry.label):
+        variants = [_variant(entry.row) for entry in namesakes]
+        differs = [len(set(words)) > 1 for words in zip(*variants, strict=True)]
+        for index, (entry, variant) in enumerate(zip(namesakes, variants, strict=True)):
+            words = [word for word in compress(variant, differs) if word]
+            if variants.count(variant) > 1:
+                words.append(f"run {variants[: index + 1].count(variant)}")
+            entry.label += f" ({', '.join(words)})" if words else ""
+    return entries
+
+
+def _order(group: Group) -> None:
+    """Competitors, then rows made elsewhere, then failures; by PSNR only where that means something."""
+    if group.row.preset != "smoke":
+        group.entries.sort(key=lambda entry: math.inf if entry.psnr is None else -entry.psnr)
+    group.entries.sort(key=lambda entry: (entry.row.status != "ok", not entry.competes))
+    if group.is_ranked:
+        scored = [entry for entry in group.entries if entry.competes and entry.psnr is not None]
+        psnrs = [entry.psnr for entry in scored]
+        for entry in scored:
+            entry.rank = psnrs.index(entry.psnr) + 1

@@ -1,0 +1,77 @@
+"""Every quantity that a table shows: its heading, unit and digits, and which way is better."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress, zip_longest
+from statistics import fmean, stdev
+
+from hsbench.report.document import MISSING, Cell, Column
+from hsbench.results import Row
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """At least `digits` significant digits, and never an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    return f"{value:.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    unit: str = ""
+    decimals: int | None = None  # None: three significant digits
+    divisor: float = 1
+    best: Callable[..., float] = min
+
+    def read(self, row: Row) -> float | None:
+        return row.scores.get(self.key) if self.key in SCORES else getattr(row, self.key)
+
+    def format(self, value: float) -> str:
+        value /= self.divisor
+        if abs(value) >= 1e7:
+            return f"{value:.1e}"
+        if self.decimals is None or (self.key in COSTS and 0 < value < 0.1):
+            return significant(value, 2 if self.decimals else 3)
+        return f"{value:.{self.decimals}f}"
+
+    def cells(self, samples: Sequence[Sequence[float]], contenders: Sequence[bool] = ()) -> list[Cell]:
+        """A cell for each sample of seeds. Those that read the same as the best contender's are marked."""
+        means = [fmean(sample) if sample else math.nan for sample in samples]
+        rivals = [mean for mean in compress(means, contenders) if not math.isnan(mean)]
+        best = self.format(self.best(rivals)) if len(rivals) > 1 else None
+        cells = []
+        for sample, mean, contends in zip_longest(samples, means, contenders):
+            text = self.format(mean) if sample else MISSING
+            is_best = bool(contends) and text == best
+            if self.key in SCORES and len(sample) > 1 and math.isfinite(mean):
+                text += f" ± {self.format(stdev(sample))}"
+            cells.append(Cell(text, is_best))
+        return cells
+
+    def column(
+        self, samples: Sequence[Sequence[float]], part: str, contenders: Sequence[bool] = ()
+    ) -> Column:
+        return Column(self.title, self.cells(samples, contenders), self.unit, part)
+
+
+def _by_key(*measures: Measure) -> dict[str, Measure]:
+    return {measure.key: measure for measure in measures}
+
+
+SCORES = _by_key(
+    Measure("psnr", "PSNR", "dB", 2, best=max),
+    Measure("rmse", "RMSE", "", 4),
+    Measure("mrae", "MRAE", "", 4),
+    Measure("ssim", "SSIM", "", 4, best=max),
+    Measure("sam", "SAM", "deg", 2),
+    Measure("sam_cube", "Cube SAM", "deg", 2),
+)
+COSTS = _by_key(
+    Measure("params", "Params", "M", 2, 1e6),
+    Measure("madds", "MAdds", "G", 2, 1e9),
+    Measure("peak_memory_mb", "Memory", "MB"),
+    Measure("latency_ms", "Latency", "ms"),
+)

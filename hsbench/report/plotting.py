@@ -1,0 +1,116 @@
+"""The look that all figures share, and the parts that several are made of."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from hsbench.report.document import Picture
+from hsbench.report.markup import printable
+
+PAGE_WIDTH, COLUMN_WIDTH = 7.0, 4.2  # inches
+INK, GREY = "#1b2129", "#6b7480"
+# Okabe and Ito's colours, which colour-blind readers tell apart; their yellow is too pale for a line.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+MARKERS = "osD^vPX"
+ERROR_COLOURS = "magma"
+
+_STYLE = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "text.color": INK,
+    "text.parse_math": False,  # a $ in a name is a $
+    "axes.edgecolor": GREY,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": "#e8ebee",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "legend.handlelength": 2.6,
+    "lines.linewidth": 1.1,
+    "image.interpolation": "nearest",
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Independent of the user's own matplotlib settings, and quiet about glyphs that the font lacks."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def save(figure: Figure, file: Path | IO[bytes], kind: str) -> None:
+    # Without a date, the same rows give the same bytes.
+    figure.savefig(file, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+
+
+def finish(figure: Figure, name: str, caption: str) -> Picture:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    save(figure, png, "png")
+    figure.set_layout_engine("none")
+    save(figure, pdf, "pdf")
+    return Picture(name, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), max(width, 6))
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index // len(COLOURS) % len(DASHES)]}
+
+
+def add_legend(figure: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
+    """Below the axes, in as many columns as fit. The figure grows to hold it."""
+    labels = [wrapped(label, 60) for label in labels]
+    inches = 0.55 + 0.056 * max(len(line) for label in labels for line in label.split("\n"))
+    columns = max(int(figure.get_figwidth() / inches), 1)
+    legend = figure.legend(lines, labels, loc="outside lower center", ncols=columns, columnspacing=1.2)
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+
+
+def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def band_name(band: int, wavelengths: np.ndarray | None) -> str:
+    return f"band {band + 1}" if wavelengths is None else f"{round(wavelengths[band], 1):g} nm"
+
+
+def spectral_axis(axes: Axes, bands: int, wavelengths: np.ndarray | None) -> np.ndarray:
+    axes.set_xlabel("Band" if wavelengths is None else "Wavelength (nm)")
+    return np.arange(1, bands + 1) if wavelengths is None else wavelengths
+
+
+def mark_points(axes: Axes, places: Sequence[tuple[float, float]]) -> None:
+    """Numbered rings at (x, y), legible on any background."""
+    for number, place in enumerate(places, 1):
+        for colour, width in (("black", 2), ("white", 1)):
+            axes.plot(*place, "o", ms=5, mfc="none", mec=colour, mew=width, scalex=False, scaley=False)
+        tag = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
+        axes.annotate(str(number), place, (4, 4), textcoords="offset points", fontsize=6, bbox=tag)

@@ -1,0 +1,141 @@
+"""The tables of one group."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from hsbench.report import wording
+from hsbench.report.document import MISSING, Cell, Column, Table, text_column
+from hsbench.report.groups import Entry, Group, execution_mode, partition
+from hsbench.report.measures import COSTS, SCORES, significant
+from hsbench.results import Row
+
+MOST_SCENE_COLUMNS = 12
+QUOTED = SCORES | {"params_m": COSTS["params"], "madds_g": COSTS["madds"]}  # by key of `Row.published`
+
+
+def all_tables(group: Group) -> list[Table]:
+    tables = [main_table(group)]
+    if not group.is_profile:
+        tables += [_best_weights(group), _scenes(group), _published(group)]
+    return tables[:1] + [table for table in tables[1:] if len(table.columns) > 1]
+
+
+def main_table(group: Group) -> Table:
+    """Every entry of the group: the ranking of a run, or the costs of a profile."""
+    entries = group.entries
+    contenders = [entry.rank is not None for entry in entries]
+    columns = [
+        _models(entries),
+        Column("Rank", [Cell(str(entry.rank or "")) for entry in entries]),
+        text_column("Remark", [wording.remark(entry) for entry in entries]),
+        *(m.column([e.values(m.read) for e in entries], "Accuracy", contenders) for m in SCORES.values()),
+        *(m.column([e.values(m.read) for e in entries], "Cost") for m in COSTS.values()),
+    ]
+    if group.is_profile:
+        columns += [_latency_range(entries), _speed_ups(entries)]
+    modes = _per_entry(entries, execution_mode)
+    if group.is_profile or set(modes) - {"eager", ""}:
+        columns.append(text_column("Mode", modes, "Cost"))
+    inputs = _per_entry(entries, lambda row: row.cost_input)
+    if len(set(inputs) - {""}) > 1:
+        columns.append(text_column("Input", inputs, "Cost"))
+    columns += _quoted(entries, ["params_m", "madds_g"] if group.is_profile else ["psnr"])
+
+    title = "Cost" if group.is_profile else "Ranking" if group.is_ranked else "Scores"
+    notes = wording.notes(group) + _sources(entries, "cost_source" if group.is_profile else "source")
+    outside = sum(entry.competes for entry in entries) or None
+    return Table(group.name, title, wording.main_caption(group), columns, notes, outside)
+
+
+def _models(entries: list[Entry]) -> Column:
+    return text_column("Model", [entry.label for entry in entries])
+
+
+def _per_entry(entries: list[Entry], describe: Callable[[Row], str]) -> list[str]:
+    return [describe(entry.row) if entry.row.latency_ms is not None else "" for entry in entries]
+
+
+def _latency_range(entries: list[Entry]) -> Column:
+    ranges = [(entry.row.latency_p20_ms, entry.row.latency_p80_ms) for entry in entries]
+    texts = [f"{significant(low)}–{significant(high)}" if low and high else MISSING for low, high in ranges]
+    return Column("20–80%", [Cell(text) for text in texts], "ms", "Cost")
+
+
+def _speed_ups(entries: list[Entry]) -> Column:
+    """Of a model with custom kernels, over the same model run the same way without them."""
+
+    def setting(row: Row) -> tuple:
+        return row.model, row.options, row.compiled, row.cuda_graphs
+
+    rows = [entry.row for entry in entries]
+    plain = {setting(row): row.latency_ms for row in rows if not row.custom_kernels}
+    cells = []
+    for row in rows:
+        before = plain.get(setting(row)) if row.custom_kernels else None
+        cells.append(Cell(f"{before / row.latency_ms:.2f}×" if before and row.latency_ms else ""))
+    return Column("Speed-up", cells, part="Cost")
+
+
+def _quoted(entries: list[Entry], keys: Iterable[str]) -> list[Column]:
+    """Published figures, with no more digits than their papers give."""
+    columns = []
+    for key in keys:
+        values = [entry.row.published.get(key) for entry in entries]
+        decimals = max((len(f"{value:g}".partition(".")[2]) for value in values if value), default=0)
+        cells = [Cell(MISSING if value is None else f"{value:.{decimals}f}") for value in values]
+        columns.append(Column(QUOTED[key].title, cells, QUOTED[key].unit, "Published"))
+    return columns
+
+
+def _sources(entries: list[Entry], key: str) -> list[str]:
+    """Where the published scores (`source`) or costs (`cost_source`) are from."""
+    what = "scores" if key == "source" else "cost"
+    quoted = partition((e.row for e in entries if key in e.row.published), lambda row: row.published[key])
+    return [
+        f"Published {what} of {', '.join(dict.fromkeys(r.model for r in same))}: {same[0].published[key]}."
+        for same in quoted
+    ]
+
+
+def _published(group: Group) -> Table:
+    entries = [same[0] for same in partition(group.entries, lambda e: e.row.model) if same[0].row.published]
+    columns = [text_column("Model", [e.row.model for e in entries]), *_quoted(entries, QUOTED)]
+    caption = "Quoted from papers, whose data, budgets and ways of counting differ from this run's."
+    notes = _sources(entries, "source") + _sources(entries, "cost_source")
+    return Table(f"{group.name}-published", "Published figures", caption, columns, notes)
+
+
+def _best_weights(group: Group) -> Table:
+    entries = [entry for entry in group.entries if entry.row.best_scores]
+    contenders = [entry.rank is not None for entry in entries]
+    steps = [", ".join(str(row.best_step) for row in entry.rows) for entry in entries]
+    psnr = SCORES["psnr"]
+    columns = [_models(entries), Column("Step", [Cell(step) for step in steps], part="Best weights")]
+    for key, measure in SCORES.items():
+        samples = [[row.best_scores[key] for row in e.rows if key in row.best_scores] for e in entries]
+        columns.append(measure.column(samples, "Best weights", contenders))
+    last = psnr.column([entry.values(psnr.read) for entry in entries], "Last weights", contenders)
+    columns.append(replace(last, title="Last PSNR"))
+    caption = "Test scores of the weights that did best on the validation scenes. Other tables use the last."
+    return Table(f"{group.name}-best-weights", "Best and last weights", caption, columns)
+
+
+def _scene_psnr(scene: str, row: Row) -> float | None:
+    return next((result.scores.get("psnr") for result in row.scenes if result.scene == scene), None)
+
+
+def _scenes(group: Group) -> Table:
+    entries = [entry for entry in group.entries if any(result.scores for result in entry.row.scenes)]
+    scenes = list(dict.fromkeys(result.scene for entry in entries for result in entry.row.scenes))
+    contenders = [entry.rank is not None for entry in entries]
+    by_scene = [
+        SCORES["psnr"].cells([entry.values(partial(_scene_psnr, scene)) for entry in entries], contenders)
+        for scene in scenes
+    ]
+    if len(scenes) <= MOST_SCENE_COLUMNS:
+        columns = [_models(entries), *map(Column, scenes, by_scene)]
+    else:
+        columns = [text_column("Scene", scenes)]
+        columns += [Column(e.label, [cells[i] for cells in by_scene]) for i, e in enumerate(entries)]
+    return Table(f"{group.name}-scenes", "Scene by scene", "PSNR in dB on each test scene.", columns)

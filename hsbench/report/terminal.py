@@ -1,0 +1,77 @@
+"""The main table of each group, on standard output."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from hsbench.report import wording
+from hsbench.report.document import Column, Table
+from hsbench.report.groups import group_rows
+from hsbench.report.markup import printable
+from hsbench.report.tables import main_table
+from hsbench.results import Row
+
+GAP = 1
+WIDEST_TEXT = 32  # longer names fold; numbers never do
+
+
+def print_tables(rows: Sequence[Row]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for group in group_rows(rows):
+        table = main_table(group)
+        console.print()
+        console.print(printable(wording.title(group)), style="bold")
+        console.print(printable(wording.subtitle(group)), style="dim")
+        for alert in wording.alerts(group):
+            console.print(alert, style="yellow")
+        for columns in _blocks(table, console.width):
+            console.print()
+            console.print(_block(columns, table.rule_above), crop=False)
+        console.print()
+        for line in filter(None, [table.caption, *table.notes]):
+            console.print(printable(line))
+
+
+def _heading(column: Column) -> list[str]:
+    if column.part == "Published":
+        return ["Published", f"{column.title} {column.unit}".strip()]
+    words = [*column.title.split(), column.unit]
+    return [words[0], " ".join(words[1:]).strip()]
+
+
+def _width(column: Column) -> int:
+    widest = max(cell_len(text) for text in [*_heading(column), *(cell.text for cell in column.cells)])
+    return widest if column.numeric else min(widest, WIDEST_TEXT)
+
+
+def _blocks(table: Table, width: int) -> list[list[Column]]:
+    """Columns that fit side by side, each block led by the names. Costs stay together where they can."""
+    names, *others = table.columns
+
+    def fits(columns: list[Column]) -> bool:
+        return sum(_width(column) + GAP for column in columns) - GAP <= width
+
+    costs = [column for column in others if column.part == "Cost"]
+    blocks = [[names]]
+    for column in others:
+        needed = costs if costs and column is costs[0] and fits([names, *costs]) else [column]
+        if len(blocks[-1]) > 1 and not fits(blocks[-1] + needed):
+            blocks.append([names])
+        blocks[-1].append(column)
+    return blocks
+
+
+def _block(columns: list[Column], rule_above: int | None) -> RichTable:
+    block = RichTable(box=box.HORIZONTALS, show_edge=False, padding=0, border_style="dim")
+    for column in columns:
+        heading = Text("\n".join(_heading(column)).strip())
+        justify: JustifyMethod = "right" if column.numeric else "left"
+        block.add_column(heading, justify=justify, width=_width(column), overflow="fold")
+    for index, cells in enumerate(zip(*(column.cells for column in columns), strict=True), 1):
+        texts = [Text(printable(cell.text), style="bold" if cell.best else "") for cell in cells]
+        block.add_row(*texts, end_section=index == rule_above)
+    return block

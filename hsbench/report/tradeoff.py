@@ -1,0 +1,130 @@
+"""Accuracy against cost, with parameters as bubble size and the Pareto front."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from hsbench.report.document import Picture
+from hsbench.report.groups import Entry, Group, execution_mode
+from hsbench.report.labels import label_points
+from hsbench.report.measures import Measure
+from hsbench.report.plotting import (
+    BLUE,
+    COLUMN_WIDTH,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    add_legend,
+    finish,
+    plain_log_ticks,
+    wrapped,
+)
+
+SMALLEST_AREA, LARGEST_AREA = 10, 300  # square points
+
+
+class Bubble(NamedTuple):
+    cost: float
+    psnr: float
+    entry: Entry
+
+
+def pareto_front(bubbles: Sequence[Bubble]) -> list[Bubble]:
+    """Those that nothing beats at the same or a lower cost, cheapest first."""
+    front: list[Bubble] = []
+    for bubble in sorted(bubbles, key=lambda bubble: (bubble.cost, -bubble.psnr)):
+        if not front or bubble.psnr > front[-1].psnr:
+            front.append(bubble)
+    return front
+
+
+def common_mode(entries: Sequence[Entry]) -> str:
+    """The execution mode that most models ran in; of equals, the plainest."""
+    counts = Counter(execution_mode(entry.row) for entry in entries)
+    return max(counts, key=lambda mode: (counts[mode], mode == "eager", -len(mode)))
+
+
+def tradeoff_picture(group: Group, measure: Measure) -> Picture | None:
+    bubbles, left_out = _bubbles(group, measure)
+    if len(bubbles) < 2:
+        return None
+    figure, caption = tradeoff_figure(group, bubbles, measure)
+    if left_out:
+        caption += f" No comparable figure: {', '.join(left_out)}."
+    return finish(figure, f"{group.name}-{measure.title.lower()}", caption)
+
+
+def _bubbles(group: Group, measure: Measure) -> tuple[list[Bubble], list[str]]:
+    scored = [(e, e.psnr) for e in group.entries if e.psnr is not None and math.isfinite(e.psnr)]
+    inputs = Counter(entry.row.cost_input for entry, _ in scored)
+    bubbles, left_out = [], []
+    for entry, psnr in scored:
+        cost = entry.mean(measure.read)
+        if cost and entry.row.cost_input == inputs.most_common(1)[0][0]:
+            bubbles.append(Bubble(cost / measure.divisor, psnr, entry))
+        else:
+            left_out.append(entry.label)
+    return bubbles, left_out
+
+
+def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tuple[Figure, str]:
+    # MAdds are the same in every mode. Latencies compare only within one.
+    is_timed = measure.key == "latency_ms"
+    mode = common_mode([bubble.entry for bubble in bubbles])
+    other_mode = [is_timed and execution_mode(bubble.entry.row) != mode for bubble in bubbles]
+    on_equal_terms = [b for b, other in zip(bubbles, other_mode, strict=True) if b.entry.rank and not other]
+    front = pareto_front(on_equal_terms)
+
+    figure = Figure((COLUMN_WIDTH, 3.1 + 0.07 * max(len(bubbles) - 12, 0)), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel=f"{measure.title} ({measure.unit})", ylabel="PSNR (dB)")
+    places = np.array([bubble[:2] for bubble in bubbles])
+    params = np.array([bubble.entry.row.params or 0 for bubble in bubbles])
+    areas = np.maximum(LARGEST_AREA * params / max(params.max(), 1e7), SMALLEST_AREA)
+
+    keys: dict[str, Line2D] = {}
+    labels = []
+    for bubble, area, other in zip(bubbles, areas, other_mode, strict=True):
+        entry, own_mode = bubble.entry, execution_mode(bubble.entry.row)
+        if not entry.competes:
+            kind, marker, colour = "outside the ranking", "D", PURPLE
+        elif other:
+            kind, marker, colour = f"mode: {own_mode}", "s", ORANGE
+        else:
+            kind, marker, colour = f"mode: {mode}" if any(other_mode) else "", "o", BLUE
+        look = {"marker": marker, "ls": "", "mec": colour, "mew": 0.8, "mfc": (colour, 0.45)}
+        axes.plot(*bubble[:2], ms=math.sqrt(area) * (1 if marker == "o" else 0.886), zorder=3, **look)
+        keys[kind] = Line2D([], [], ms=5, **look)
+        labels.append(wrapped(entry.label, 30) + "†" * entry.under_trained)
+    keys.pop("", None)
+
+    floor = next((e.psnr for e in group.entries if e.row.kind == "floor" and group.is_ranked), None)
+    if floor is not None:
+        keys["floor"] = axes.axhline(floor, color=GREY, ls=(0, (4, 2)), lw=0.8)
+    axes.margins(0.16, 0.12)
+    left, right = axes.get_xlim()
+    lines = [] if floor is None else [np.array([[left, floor], [right, floor]])]
+    if len(on_equal_terms) > 1:
+        # Steps: between two models, only the cheaper one's accuracy is to be had.
+        costs = np.repeat([bubble.cost for bubble in front] + [right], 2)[1:-1]
+        lines.append(np.stack([costs, np.repeat([bubble.psnr for bubble in front], 2)], 1))
+        keys["Pareto front"] = axes.plot(*lines[-1].T, color=INK, lw=0.8, scalex=False)[0]
+    plain_log_ticks(axes.xaxis)
+    if keys:
+        add_legend(figure, list(keys.values()), list(keys))
+
+    figure.get_layout_engine().execute(figure)
+    figure.set_layout_engine("none")
+    label_points(axes, places, np.sqrt(areas) / 2 + 0.8, labels, lines)
+
+    caption = f"PSNR against {measure.title}. Area shows the parameters, down to a smallest dot."
+    if is_timed and "Pareto front" in keys:
+        caption += f" The front is over the models run in mode {mode}."
+    if any(bubble.entry.under_trained for bubble in bubbles):
+        caption += " † under-trained."
+    return figure, caption

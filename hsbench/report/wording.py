@@ -1,0 +1,178 @@
+"""What a report says about a group: titles, warnings, notes and how it was made."""
+
+from collections.abc import Callable, Iterable
+from statistics import fmean
+
+from hsbench.metrics import MRAE_FLOOR, PROTOCOLS
+from hsbench.report.groups import MADE_ELSEWHERE, Entry, Group, execution_mode, partition, precision
+from hsbench.report.measures import significant
+from hsbench.results import Row
+
+TASKS = {"rgb": "RGB to spectrum", "cassi": "CASSI reconstruction"}
+SMOKE = (
+    "Smoke test: this only shows that everything runs, and ranks nothing. Networks were trained for a few "
+    "steps and scored on small crops, the floors on whole images. For results, use --preset quick or paper."
+)
+PRESETS = {
+    "smoke": SMOKE,
+    "quick": "Preset quick measures early convergence on one short budget, not each model's final accuracy.",
+    "paper": "Preset paper follows each paper's own recipe, so the training budgets differ between models.",
+}
+GENERATED = "The scenes are generated, not captured: these scores say nothing about any real data set."
+MOST_SCENES_NAMED = 40
+
+
+def title(group: Group) -> str:
+    row = group.row
+    task = TASKS.get(row.task, row.task)
+    if group.is_profile:
+        return f"{task}: cost"
+    return f"{task} on {row.dataset}" + (" (generated data)" if row.generated_data else "")
+
+
+def subtitle(group: Group) -> str:
+    row = group.row
+    has_one_budget = group.is_ranked and row.preset != "paper" and row.kind == "network" and row.steps
+    parts = [
+        row.preset and f"preset {row.preset}",
+        _budget(row) if has_one_budget else "",
+        row.protocol and f"protocol {row.protocol}",
+        row.input_source and f"input: {row.input_source}",
+        row.device,
+        precision(row.dtype, row.tf32),
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def alerts(group: Group) -> list[str]:
+    preset = "" if group.is_profile else PRESETS.get(group.row.preset, "")
+    return list(filter(None, [preset, GENERATED if group.row.generated_data else ""]))
+
+
+def main_caption(group: Group) -> str:
+    rows = [row for entry in group.entries for row in entry.rows]
+    inputs = {row.cost_input for row in rows} - {""}
+    sentences = []
+    if any(row.scores for row in rows):
+        sentences.append("Means over the test scenes.")
+    if any(entry.rank for entry in group.entries):
+        sentences.append("Ranked by PSNR, with the best value of each score in bold.")
+    if any(len(entry.values(lambda row: row.scores.get("psnr"))) > 1 for entry in group.entries):
+        sentences.append("± is the standard deviation over seeds.")
+    if inputs:
+        cube = f"a cube of {inputs.pop()}" if len(inputs) == 1 else "the cube under Input"
+        sentences.append(f"Costs are for {cube} (batch, bands, rows, columns); latency is a median.")
+    return " ".join(sentences)
+
+
+def remark(entry: Entry) -> str:
+    row = entry.row
+    if row.status != "ok":
+        return row.status
+    words = [row.kind if row.kind in ("floor", *MADE_ELSEWHERE) else ""]
+    words.append("under-trained" if entry.under_trained else "")
+    return ", ".join(filter(None, words))
+
+
+def notes(group: Group) -> list[str]:
+    entries = group.entries
+    lines = []
+    for entry in entries:
+        for same in partition((row for row in entry.rows if row.status != "ok"), lambda row: row.reason):
+            lines.append(f"{entry.label}{_which_seeds(same, group)} {same[0].status}: {same[0].reason}")
+    if any(entry.under_trained for entry in entries):
+        lines.append("Under-trained: below the floor, which needs no gradient training, on the same pixels.")
+    outside = [e.label for e in entries if e.row.status == "ok" and not e.competes]
+    if outside and group.is_ranked:
+        lines.append(f"Not trained in this run, so outside the ranking: {', '.join(outside)}.")
+    if any(execution_mode(entry.row) != "eager" for entry in entries):
+        lines.append(
+            "Mode: eager is plain PyTorch, kernels is with custom Triton kernels, compile is with "
+            "torch.compile, graphs is with CUDA graphs."
+        )
+    lines += dict.fromkeys(note for entry in entries for row in entry.rows for note in row.notes)
+    return lines
+
+
+def _which_seeds(failed: list[Row], group: Group) -> str:
+    if len({row.seed for entry in group.entries for row in entry.rows} - {None}) < 2:
+        return ""
+    return f" (seed {_listed(row.seed for row in failed)})"
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(str(value) for value in values if value not in (None, ""))
+
+
+def _budget(row: Row) -> str:
+    return f"{row.steps:,} steps of {row.batch_size} × {row.patch_size}² patches"
+
+
+def _scene_list(scenes: str) -> str:
+    names = [name.replace(":", " ") for name in scenes.split("; ") if name]
+    more = ", … (all are in results.csv)" if len(names) > MOST_SCENES_NAMED else ""
+    return f"{len(names)}: {', '.join(names[:MOST_SCENES_NAMED])}{more}" if names else ""
+
+
+def _protocol(row: Row) -> str:
+    known = PROTOCOLS.get(row.protocol)
+    return f"{row.protocol}: {known.description}" if known else row.protocol
+
+
+def _floored(row: Row) -> str:
+    share = fmean(scene.floored_share for scene in row.scenes) if row.scenes else 0
+    return f"{MRAE_FLOOR:g} stands in for {significant(100 * share, 2)}% of target values" if share else ""
+
+
+def _training(row: Row) -> str:
+    if not row.steps:
+        return ""
+    parts = [
+        _budget(row),
+        row.lr and f"learning rate {row.lr:g}",
+        row.loss and f"loss {row.loss}",
+        f"micro-batch {row.micro_batch}" if row.micro_batch not in (None, row.batch_size) else "",
+        f"{row.world_size} processes" if row.world_size not in (None, 1) else "",
+        row.initial_weights and f"from {row.initial_weights}",
+    ]
+    return _listed(parts)
+
+
+_FACTS: dict[str, Callable[[Row], str]] = {
+    "Data set": lambda row: _listed([row.dataset, row.data_digest and f"digest {row.data_digest[:12]}"]),
+    "Test scenes": lambda row: _scene_list(row.test_scenes),
+    "Validation scenes": lambda row: _scene_list(row.validation_scenes),
+    "Training scenes": lambda row: _scene_list(row.train_scenes),
+    "Scaling": lambda row: row.scaling,
+    "Input": lambda row: row.input_source,
+    "Protocol": _protocol,
+    "MRAE floor": _floored,
+    "Training": _training,
+    "Device": lambda row: row.device,
+    "Precision": lambda row: row.dtype and f"{row.dtype}, TF32 {'on' if row.tf32 else 'off'}",
+    "Back end": lambda row: row.backend,
+    "Not in MAdds": lambda row: row.madds_uncounted,
+    "Versions": lambda row: row.versions,
+}
+
+
+def facts(group: Group) -> dict[str, list[str]]:
+    """Each fact once. Where models differ in one, its lines name them."""
+    entries = [entry for entry in group.entries if entry.row.status == "ok"] or group.entries
+    said = {
+        name: [(entry.label, describe(row)) for entry in entries for row in entry.rows]
+        for name, describe in _FACTS.items()
+    }
+    if not group.is_profile:
+        said["Seeds"] = [(entry.label, _listed(row.seed for row in entry.rows)) for entry in entries]
+    found = {}
+    for name, pairs in said.items():
+        kinds = partition(dict.fromkeys(pair for pair in pairs if pair[1]), lambda pair: pair[1])
+        if len(kinds) == 1:
+            found[name] = [kinds[0][0][1]]
+        elif kinds:
+            found[name] = [f"{_listed(label for label, _ in same)}: {same[0][1]}" for same in kinds]
+    times = [(entry.label, entry.mean(lambda row: row.train_seconds)) for entry in entries]
+    if spent := _listed(f"{label} {significant(seconds)} s" for label, seconds in times if seconds):
+        found["Training time"] = [spent]
+    return found
