@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+from torch.utils.weak import WeakIdKeyDictionary
 
 from hsbench.errors import InputError
 
@@ -27,10 +28,6 @@ COUNTED_BY_FVCORE = re.compile(
     r"(layer|batch|group)_norm|upsample_(nearest|bilinear)2d|adaptive_avg_pool2d|grid_sampler"
 )
 MULTIPLYING = {"mul", "div", "pow", "addcmul", "addcdiv", "lerp", "reciprocal", "hypot", "linalg_vector_norm"}
-
-
-def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> int:
-    return prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
 
 
 def _recurrence(sequence: Tensor, *weights: Tensor) -> int:
@@ -51,7 +48,6 @@ RULES: dict[str, Callable[..., int]] = {
     "addmm": lambda out, bias, left, right: out.numel() * left.shape[-1],  # torch omits the in-place forms
     "baddbmm": lambda out, bias, left, right: out.numel() * left.shape[-1],
     "addbmm": lambda out, bias, left, right: left.numel() * right.shape[-1],
-    "_scaled_dot_product_flash_attention_for_cpu": lambda out, *args: _attention(*args),
     "mkldnn_rnn_layer": lambda out, sequence, *weights: _recurrence(sequence, *weights[:2]),
     "_cudnn_rnn": lambda out, sequence, weights, *_: _recurrence(sequence, *weights),
     "_fft_r2c": lambda out, signal, axes, *_: _real_fft(signal, axes),
@@ -61,7 +57,7 @@ RULES: dict[str, Callable[..., int]] = {
 
 
 class ExecutedCount(TorchDispatchMode):
-    """Counts while it is entered. It sees inside autograd functions and scripted modules, as no trace does."""
+    """Counts while it is entered. Unlike a trace, it sees inside autograd functions and scripts."""
 
     def __init__(self, model_name: str, element_wise: bool) -> None:
         super().__init__()
@@ -71,6 +67,7 @@ class ExecutedCount(TorchDispatchMode):
         self.multiplications = 0  # element-wise: all of them, or only those that a sum then reduces
         self.uncounted: set[str] = set()
         self._multiplied: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._unpadded_features = WeakIdKeyDictionary()  # padded tensor → its last axis before padding
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -86,7 +83,11 @@ class ExecutedCount(TorchDispatchMode):
 
     def _count(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         name = op.overloadpacket.__name__.rstrip("_")
-        if op.overloadpacket in flop_registry:
+        if name.startswith("_scaled_dot_product_"):
+            self.products += self._attention(*args[:3])
+        elif name == "constant_pad_nd":
+            self._unpadded_features[out] = args[0].shape[-1]
+        elif op.overloadpacket in flop_registry:
             self.products += flop_registry[op.overloadpacket](*args, **kwargs, out_val=out) // 2
         elif op.namespace in ("prim", "profiler"):
             pass
@@ -105,3 +106,8 @@ class ExecutedCount(TorchDispatchMode):
             self.uncounted.add(name.lstrip("_"))
             if name == "mul":
                 self._multiplied.add(out.untyped_storage())
+
+    def _attention(self, query: Tensor, key: Tensor, value: Tensor) -> int:
+        """Zeros that only pad the features to a kernel's liking are no work of the model's."""
+        features = sum(self._unpadded_features.get(x, x.shape[-1]) for x in (key, value))
+        return prod(query.shape[:-1]) * key.shape[-2] * features

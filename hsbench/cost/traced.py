@@ -74,9 +74,8 @@ def _convolution(inputs: Values, outputs: Values) -> int:
 
 
 def _attention(inputs: Values, outputs: Values) -> int:
-    *queries, value_size = _shape(outputs[0])
-    keys, key_size = _shape(inputs[1])[-2:]
-    return prod(queries) * keys * (key_size + value_size)
+    unpadded = (x.node().inputsAt(0) if x.node().kind() == "aten::pad" else x for x in inputs[1:3])
+    return prod(_shape(outputs[0])[:-1]) * _shape(inputs[1])[-2] * sum(_shape(x)[-1] for x in unpadded)
 
 
 def _einsum(inputs: Values, outputs: Values) -> int:

@@ -55,6 +55,11 @@ SEEN_BY_BOTH = {
     "baddbmm": (Network(lambda x, w: torch.baddbmm(x[..., :1], x, w), 3, 7, 2), (3, 5, 7), 210),
     "einsum": (Network(lambda x, w: torch.einsum("...i,oi->...o", x, w), 37, 41), (7, 11, 41), 116_809),
     "attention": (Network(attention, 2, 3, 9, 8), (2, 3, 5, 8), 2 * 6 * 5 * 9 * 8),
+    "padded attention": (
+        Network(lambda x, w: attention(F.pad(x, (0, 5)), F.pad(w, (0, 5))), 2, 3, 9, 3),
+        (2, 3, 5, 3),
+        2 * 6 * 5 * 9 * 3,
+    ),
     "attention without heads": (Network(attention, 2, 9, 8), (2, 5, 8), 2 * 2 * 5 * 9 * 8),
 }
 OTHERS = {

@@ -1,0 +1,76 @@
+"""Layers and checks that several baselines share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hsbench.errors import InputError
+from hsbench.kernels import Cassi
+from hsbench.kernels.cassi.reference import widen
+
+
+def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = True, groups: int = 1) -> nn.Conv2d:
+    """A zero-padded convolution that keeps the image's size."""
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=bias, groups=groups)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The layout in which convolutions run fastest. Their results keep it."""
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def unit_length(x: Tensor, dim: int) -> Tensor:
+    """In float32 or better: half precision holds neither the sum of squares nor the norm's floor."""
+    return F.normalize(widen(x), dim=dim).to(x.dtype)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
+    """Fused attention over batch × heads × tokens × features.
+
+    CUDA's fused kernels need whole 16-byte vectors of features; otherwise torch stores every logit.
+    """
+    features = int(query.shape[-1])
+    padding = -features % (16 // query.element_size())
+    if padding:
+        query, key, value = (F.pad(x, (0, padding)) for x in (query, key, value))
+    bias = None if bias is None else bias.to(query.dtype)
+    return F.scaled_dot_product_attention(query, key, value, bias, scale=scale)[..., :features]
+
+
+def pad_to_multiple(x: Tensor, multiple: int, mode: str) -> Tensor:
+    """Pad the bottom and the right."""
+    rows, columns = x.shape[2:]
+    if rows % multiple == 0 and columns % multiple == 0:
+        return x
+    return F.pad(x, (0, -columns % multiple, 0, -rows % multiple), mode=mode)
+
+
+def shift_left(x: Tensor, offsets: Tensor, columns: int) -> Tensor:
+    """The first `columns` columns of x, after rolling each channel left by its own offset."""
+    index = (offsets[:, None, None] + torch.arange(columns, device=x.device)) % x.shape[3]
+    return x.gather(3, index.expand(*x.shape[:3], -1))
+
+
+def init_linear_layers(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=0.02)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
+def require_reflectable(image: Tensor, smallest: int, title: str) -> None:
+    rows, columns = image.shape[2:]
+    if min(rows, columns) < smallest:
+        raise InputError(
+            f"{title} pads by reflection, for which {rows}×{columns} pixels are too few; "
+            f"give it at least {smallest}×{smallest}."
+        )
+
+
+def require_bands(operator: Cassi, bands: int, title: str) -> None:
+    if operator.bands != bands:
+        raise InputError(
+            f"This {title} is built for {bands} bands and the operator has {operator.bands}; "
+            f"create it with bands={operator.bands}."
+        )
