@@ -66,7 +66,8 @@ def _check(x: Tensor, bias: Tensor) -> None:
 def _check_branches(x: Tensor, branches: int, logits: Tensor, logit_shape: tuple[int, ...]) -> None:
     if logits.shape != logit_shape or logits.device != x.device:
         raise ValueError(
-            f"Expected logits of {tuple(logit_shape)} on {x.device}, not {tuple(logits.shape)} on {logits.device}."
+            f"Expected logits of {tuple(logit_shape)} on {x.device}, "
+            f"not {tuple(logits.shape)} on {logits.device}."
         )
     if not 1 <= branches <= MOST_BRANCHES or x.shape[1] % branches or x.shape[1] > branches * WIDEST_BRANCH:
         raise ValueError(
