@@ -11,8 +11,13 @@ MISSING = "–"
 
 @dataclass(frozen=True)
 class Cell:
-    text: str
+    value: str
     best: bool = False
+    spread: str = ""  # over seeds
+
+    @property
+    def text(self) -> str:
+        return f"{self.value} ± {self.spread}" if self.spread else self.value
 
 
 @dataclass

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hsbench.data.rendering import has_true_colour
+from hsbench.report import wording
 from hsbench.report.document import Picture
 from hsbench.report.groups import Entry, Group, partition
 from hsbench.report.measures import COSTS
@@ -26,16 +27,17 @@ from hsbench.report.plotting import (
 from hsbench.report.previews import Preview, load_preview
 from hsbench.report.sheet import Sheet, colour_scale
 from hsbench.report.tradeoff import tradeoff_picture
+from hsbench.results import Row
 
 Shown = list[tuple[Entry, Preview]]
 
 MOST_COLUMNS = 7
 
 
-def all_pictures(group: Group) -> list[Picture]:
+def all_pictures(group: Group, all_rows: list[Row]) -> list[Picture]:
     shown, left_out = _comparable_previews(group)
     with house_style():
-        pictures = [tradeoff_picture(group, COSTS[key]) for key in ("madds", "latency_ms")]
+        pictures = [tradeoff_picture(group, COSTS[key], all_rows) for key in ("madds", "latency_ms")]
         if shown:
             pictures += [_renderings(group, shown, left_out), _maps(group, shown), _spectra(group, shown)]
         pictures.append(_curves(group))
@@ -72,7 +74,7 @@ def _renderings(group: Group, shown: Shown, left_out: list[str]) -> Picture:
     caption = f"Scene {first.scene} in {colours}. Rings mark the points whose spectra are plotted."
     if left_out:
         caption += f" Scored on another region, and so not shown: {', '.join(left_out)}."
-    return finish(figure, f"{group.name}-renderings", caption)
+    return finish(figure, f"{group.name}-renderings", caption, wording.stamp(group))
 
 
 def _maps(group: Group, shown: Shown) -> Picture:
@@ -94,7 +96,7 @@ def _maps(group: Group, shown: Shown) -> Picture:
     what = "Absolute error" if has_truth else "Reconstructed value"
     sheet.add_bar(scale, what)
     caption = f"{what} in {len(bands)} bands of scene {first.scene}, all on one scale."
-    return finish(figure, f"{group.name}-{'errors' if has_truth else 'bands'}", caption)
+    return finish(figure, f"{group.name}-{'errors' if has_truth else 'bands'}", caption, wording.stamp(group))
 
 
 def _spectra(group: Group, shown: Shown) -> Picture:
@@ -112,7 +114,12 @@ def _spectra(group: Group, shown: Shown) -> Picture:
             lines[entry.label] = axes.plot(x, preview.spectra[number], lw=0.9, **style)[0]
     panels[0].set_ylabel("Scaled value")
     add_legend(figure, list(lines.values()), list(lines))
-    return finish(figure, f"{group.name}-spectra", f"Spectra at the marked points of scene {first.scene}.")
+    return finish(
+        figure,
+        f"{group.name}-spectra",
+        f"Spectra at the marked points of scene {first.scene}.",
+        wording.stamp(group),
+    )
 
 
 def _curves(group: Group) -> Picture | None:
@@ -140,4 +147,4 @@ def _curves(group: Group) -> Picture | None:
     caption = (
         "Training curves, a line for each seed. Losses compare only between models that use the same one."
     )
-    return finish(figure, f"{group.name}-training", caption)
+    return finish(figure, f"{group.name}-training", caption, wording.stamp(group))

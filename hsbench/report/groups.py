@@ -159,7 +159,9 @@ def _entries(rows: list[Row]) -> list[Entry]:
     entries: list[Entry] = []
     for alike in partition(rows, lambda row: (row.model, row.status, _variant(row))):
         # A result that two runs share counts once. Another result for one seed is a line of its own.
-        distinct = [same[0] for same in partition(alike, lambda row: (row.seed, repr(row.scores)))]
+        distinct = [
+            same[0] for same in partition(alike, lambda row: (row.seed, repr(row.scores or row.latency_ms)))
+        ]
         repeats = zip_longest(*partition(distinct, lambda row: row.seed))
         entries += [Entry(alike[0].model, [row for row in seeds if row]) for seeds in repeats]
 

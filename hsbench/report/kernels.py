@@ -8,7 +8,7 @@ from itertools import cycle
 from pathlib import Path
 
 from hsbench.atomic import write_text
-from hsbench.errors import InputError
+from hsbench.errors import InputError, check_format_version
 from hsbench.report.document import MISSING, Cell, Column, Picture, Section, Table, text_column
 from hsbench.report.groups import partition, precision
 from hsbench.report.markup import printable, render
@@ -92,8 +92,11 @@ def _read(files: Sequence[Path]) -> list[Case]:
         try:
             with path.open(encoding="utf-8-sig", newline="") as file:
                 for line in csv.DictReader(file, restval=""):
+                    check_format_version(path, int(line["format_version"]), FORMAT_VERSION)
                     case, timing = _parse(line)
                     cases.setdefault(case, case).timings[line["provider"]] = timing
+        except InputError:
+            raise
         except KeyError as error:
             raise InputError(f"{path} is not a benchmark file: it has no column {error}.") from error
         except (OSError, ValueError, csv.Error) as error:
@@ -102,8 +105,6 @@ def _read(files: Sequence[Path]) -> list[Case]:
 
 
 def _parse(line: dict[str, str]) -> tuple[Case, Timing]:
-    if int(line["format_version"]) > FORMAT_VERSION:
-        raise ValueError(f"it has format version {line['format_version']}; upgrade hsbench")
     median = float(line["median_ms"])
     if not 0 < median < math.inf:
         raise ValueError(f"{median} ms is not a time")

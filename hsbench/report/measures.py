@@ -45,10 +45,9 @@ class Measure:
         cells = []
         for sample, mean, contends in zip_longest(samples, means, contenders):
             text = self.format(mean) if sample else MISSING
-            is_best = bool(contends) and text == best
-            if self.key in SCORES and len(sample) > 1 and math.isfinite(mean):
-                text += f" ± {self.format(stdev(sample))}"
-            cells.append(Cell(text, is_best))
+            has_spread = self.key in SCORES and len(sample) > 1 and math.isfinite(mean)
+            spread = self.format(stdev(sample)) if has_spread else ""
+            cells.append(Cell(text, bool(contends) and text == best, spread))
         return cells
 
     def column(

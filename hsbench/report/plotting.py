@@ -15,6 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from hsbench.report.document import Picture
 from hsbench.report.markup import printable
@@ -60,17 +61,28 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def save(figure: Figure, file: Path | IO[bytes], kind: str) -> None:
+def save(figure: Figure, file: Path | IO[bytes], kind: str, area: Bbox | None = None) -> None:
     # Without a date, the same rows give the same bytes.
-    figure.savefig(file, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+    metadata = {"CreationDate": None} if kind == "pdf" else None
+    figure.savefig(file, format=kind, metadata=metadata, bbox_inches=area)
 
 
-def finish(figure: Figure, name: str, caption: str) -> Picture:
+def freeze_layout(figure: Figure) -> None:
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+
+
+def finish(figure: Figure, name: str, caption: str, stamp: str = "") -> Picture:
+    """`stamp` is written in a strip added below the figure."""
+    freeze_layout(figure)
+    width, height = figure.get_size_inches()
+    figure.text(0.99, 0, stamp, ha="right", va="top", fontsize=6.5, color=VERMILION)
+    area = Bbox.from_extents(0, -0.14, width, height) if stamp else None
     png, pdf = io.BytesIO(), io.BytesIO()
-    save(figure, png, "png")
-    figure.set_layout_engine("none")
-    save(figure, pdf, "pdf")
-    return Picture(name, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
+    save(figure, png, "png", area)
+    save(figure, pdf, "pdf", area)
+    return Picture(name, caption, png.getvalue(), pdf.getvalue(), width)
 
 
 def wrapped(text: str, width: int) -> str:
@@ -84,7 +96,7 @@ def line_style(index: int) -> dict[str, Any]:
 def add_legend(figure: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
     """Below the axes, in as many columns as fit. The figure grows to hold it."""
     labels = [wrapped(label, 60) for label in labels]
-    inches = 0.55 + 0.056 * max(len(line) for label in labels for line in label.split("\n"))
+    inches = 0.5 + 0.052 * max(len(line) for label in labels for line in label.split("\n"))
     columns = max(int(figure.get_figwidth() / inches), 1)
     legend = figure.legend(lines, labels, loc="outside lower center", ncols=columns, columnspacing=1.2)
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)

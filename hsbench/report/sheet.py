@@ -13,7 +13,7 @@ from hsbench.report.sampling import Point
 
 
 class Sheet:
-    """Equal pictures in a grid, placed in inches on one Axes: an Axes apiece would take seconds to lay out."""
+    """Equal pictures in a grid, placed in inches on one Axes: an Axes apiece would take seconds."""
 
     GAP, BAR = 0.04, 0.62
 

@@ -30,12 +30,16 @@ def main_table(group: Group) -> Table:
         Column("Rank", [Cell(str(entry.rank or "")) for entry in entries]),
         text_column("Remark", [wording.remark(entry) for entry in entries]),
         *(m.column([e.values(m.read) for e in entries], "Accuracy", contenders) for m in SCORES.values()),
-        *(m.column([e.values(m.read) for e in entries], "Cost") for m in COSTS.values()),
     ]
+    if group.row.preset == "smoke":
+        floors = SCORES["psnr"].column([e.values(lambda row: row.floor_psnr) for e in entries], "Accuracy")
+        columns.append(replace(floors, title="Floor"))
+    columns += [m.column([e.values(m.read) for e in entries], "Cost") for m in COSTS.values()]
     if group.is_profile:
-        columns += [_latency_range(entries), _speed_ups(entries)]
+        back_ends = text_column("Back end", [entry.row.backend for entry in entries], "Cost")
+        columns += [_latency_range(entries), _speed_ups(entries), back_ends]
     modes = _per_entry(entries, execution_mode)
-    if group.is_profile or set(modes) - {"eager", ""}:
+    if set(modes) - {"eager", ""}:
         columns.append(text_column("Mode", modes, "Cost"))
     inputs = _per_entry(entries, lambda row: row.cost_input)
     if len(set(inputs) - {""}) > 1:
@@ -88,19 +92,24 @@ def _quoted(entries: list[Entry], keys: Iterable[str]) -> list[Column]:
     return columns
 
 
+def _as_published(row: Row) -> str:
+    return row.base_model or row.model
+
+
 def _sources(entries: list[Entry], key: str) -> list[str]:
     """Where the published scores (`source`) or costs (`cost_source`) are from."""
     what = "scores" if key == "source" else "cost"
     quoted = partition((e.row for e in entries if key in e.row.published), lambda row: row.published[key])
     return [
-        f"Published {what} of {', '.join(dict.fromkeys(r.model for r in same))}: {same[0].published[key]}."
+        f"Published {what} of {', '.join(dict.fromkeys(map(_as_published, same)))}: {same[0].published[key]}."
         for same in quoted
     ]
 
 
 def _published(group: Group) -> Table:
-    entries = [same[0] for same in partition(group.entries, lambda e: e.row.model) if same[0].row.published]
-    columns = [text_column("Model", [e.row.model for e in entries]), *_quoted(entries, QUOTED)]
+    quoted = [entry for entry in group.entries if entry.row.published]
+    entries = [same[0] for same in partition(quoted, lambda entry: _as_published(entry.row))]
+    columns = [text_column("Model", [_as_published(e.row) for e in entries]), *_quoted(entries, QUOTED)]
     caption = "Quoted from papers, whose data, budgets and ways of counting differ from this run's."
     notes = _sources(entries, "source") + _sources(entries, "cost_source")
     return Table(f"{group.name}-published", "Published figures", caption, columns, notes)

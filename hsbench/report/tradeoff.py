@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from hsbench.report import wording
 from hsbench.report.document import Picture
 from hsbench.report.groups import Entry, Group, execution_mode
 from hsbench.report.labels import label_points
@@ -22,9 +24,11 @@ from hsbench.report.plotting import (
     PURPLE,
     add_legend,
     finish,
+    freeze_layout,
     plain_log_ticks,
     wrapped,
 )
+from hsbench.results import Row
 
 SMALLEST_AREA, LARGEST_AREA = 10, 300  # square points
 
@@ -50,14 +54,30 @@ def common_mode(entries: Sequence[Entry]) -> str:
     return max(counts, key=lambda mode: (counts[mode], mode == "eager", -len(mode)))
 
 
-def tradeoff_picture(group: Group, measure: Measure) -> Picture | None:
+def tradeoff_picture(group: Group, measure: Measure, all_rows: list[Row]) -> Picture | None:
     bubbles, left_out = _bubbles(group, measure)
     if len(bubbles) < 2:
         return None
+    if measure.key == "latency_ms":
+        bubbles += profiled_twins(bubbles, all_rows)
     figure, caption = tradeoff_figure(group, bubbles, measure)
     if left_out:
         caption += f" No comparable figure: {', '.join(left_out)}."
-    return finish(figure, f"{group.name}-{measure.title.lower()}", caption)
+    return finish(figure, f"{group.name}-{measure.title.lower()}", caption, wording.stamp(group))
+
+
+def profiled_twins(bubbles: list[Bubble], all_rows: list[Row]) -> list[Bubble]:
+    """For a model that ran in a mode of its own, its latency in the common one, if a profile measured it."""
+    mode = common_mode([bubble.entry for bubble in bubbles])
+    work = attrgetter("model", "task", "options", "device", "dtype", "tf32", "cost_input")
+    profiled = {work(row): row for row in all_rows if not row.dataset and execution_mode(row) == mode}
+    in_mode = {work(b.entry.row) for b in bubbles if execution_mode(b.entry.row) == mode}
+    twins = []
+    for _, psnr, entry in bubbles:
+        row = profiled.get(work(entry.row))
+        if row and row.latency_ms and entry.rank and work(row) not in in_mode:
+            twins.append(Bubble(row.latency_ms, psnr, Entry(f"{entry.label} ({mode})", [row], entry.rank)))
+    return twins
 
 
 def _bubbles(group: Group, measure: Measure) -> tuple[list[Bubble], list[str]]:
@@ -85,7 +105,8 @@ def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tu
     axes = figure.add_subplot(xscale="log", xlabel=f"{measure.title} ({measure.unit})", ylabel="PSNR (dB)")
     places = np.array([bubble[:2] for bubble in bubbles])
     params = np.array([bubble.entry.row.params or 0 for bubble in bubbles])
-    areas = np.maximum(LARGEST_AREA * params / max(params.max(), 1e7), SMALLEST_AREA)
+    area_per_parameter = LARGEST_AREA / max(params.max(), 1e7)
+    areas = np.maximum(area_per_parameter * params, SMALLEST_AREA)
 
     keys: dict[str, Line2D] = {}
     labels = []
@@ -99,6 +120,7 @@ def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tu
             kind, marker, colour = f"mode: {mode}" if any(other_mode) else "", "o", BLUE
         look = {"marker": marker, "ls": "", "mec": colour, "mew": 0.8, "mfc": (colour, 0.45)}
         axes.plot(*bubble[:2], ms=math.sqrt(area) * (1 if marker == "o" else 0.886), zorder=3, **look)
+        axes.plot(*bubble[:2], ".", ms=2, mew=0, color=INK, zorder=4)
         keys[kind] = Line2D([], [], ms=5, **look)
         labels.append(wrapped(entry.label, 30) + "†" * entry.under_trained)
     keys.pop("", None)
@@ -115,16 +137,16 @@ def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tu
         lines.append(np.stack([costs, np.repeat([bubble.psnr for bubble in front], 2)], 1))
         keys["Pareto front"] = axes.plot(*lines[-1].T, color=INK, lw=0.8, scalex=False)[0]
     plain_log_ticks(axes.xaxis)
-    if keys:
-        add_legend(figure, list(keys.values()), list(keys))
+    sample = float(f"{60 / area_per_parameter:.1g}")
+    key = Line2D([], [], marker="o", ls="", ms=math.sqrt(sample * area_per_parameter), mfc="none", mec=GREY)
+    add_legend(figure, [*keys.values(), key], [*keys, f"{sample / 1e6:g} M parameters"])
 
-    figure.get_layout_engine().execute(figure)
-    figure.set_layout_engine("none")
+    freeze_layout(figure)
     label_points(axes, places, np.sqrt(areas) / 2 + 0.8, labels, lines)
 
-    caption = f"PSNR against {measure.title}. Area shows the parameters, down to a smallest dot."
+    caption = f"PSNR against {'latency' if is_timed else measure.title}. Area shows the parameters, down to a smallest dot."
     if is_timed and "Pareto front" in keys:
         caption += f" The front is over the models run in mode {mode}."
     if any(bubble.entry.under_trained for bubble in bubbles):
-        caption += " † under-trained."
+        caption += " A dagger marks an under-trained model."
     return figure, caption

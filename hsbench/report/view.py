@@ -26,7 +26,7 @@ TOP_HEIGHT = 2.6  # inches
 def draw_cube(
     cube: Cube, out: Path, *, truth: Cube | None = None, points: Sequence[Point] = (), title: str = ""
 ) -> None:
-    """Write a PNG or PDF file. `points` are (row, column) from 0; without any, four unlike pixels are chosen."""
+    """Write a PNG or PDF file. `points` are (row, column) from 0; by default, four unlike pixels."""
     kind = out.suffix.lower().lstrip(".")
     if kind not in ("png", "pdf"):
         raise InputError(f"{out} is not a picture's name; end it in .png or .pdf.")

@@ -38,6 +38,7 @@ def subtitle(group: Group) -> str:
         _budget(row) if has_one_budget else "",
         row.protocol and f"protocol {row.protocol}",
         row.input_source and f"input: {row.input_source}",
+        row.cost_input if group.is_profile else "",
         row.device,
         precision(row.dtype, row.tf32),
     ]
@@ -47,6 +48,12 @@ def subtitle(group: Group) -> str:
 def alerts(group: Group) -> list[str]:
     preset = "" if group.is_profile else PRESETS.get(group.row.preset, "")
     return list(filter(None, [preset, GENERATED if group.row.generated_data else ""]))
+
+
+def stamp(group: Group) -> str:
+    """The alerts in brief, for a figure that may travel without its report."""
+    words = {"generated data": group.row.generated_data, "smoke test: not a result": SMOKE in alerts(group)}
+    return " · ".join(word for word, applies in words.items() if applies)
 
 
 def main_caption(group: Group) -> str:
@@ -59,6 +66,8 @@ def main_caption(group: Group) -> str:
         sentences.append("Ranked by PSNR, with the best value of each score in bold.")
     if any(len(entry.values(lambda row: row.scores.get("psnr"))) > 1 for entry in group.entries):
         sentences.append("± is the standard deviation over seeds.")
+    if group.row.preset == "smoke" and any(row.floor_psnr for row in rows):
+        sentences.append("Floor is the floor's PSNR on the pixels that the model was scored on.")
     if inputs:
         cube = f"a cube of {inputs.pop()}" if len(inputs) == 1 else "the cube under Input"
         sentences.append(f"Costs are for {cube} (batch, bands, rows, columns); latency is a median.")
@@ -84,20 +93,24 @@ def notes(group: Group) -> list[str]:
         lines.append("Under-trained: below the floor, which needs no gradient training, on the same pixels.")
     outside = [e.label for e in entries if e.row.status == "ok" and not e.competes]
     if outside and group.is_ranked:
-        lines.append(f"Not trained in this run, so outside the ranking: {', '.join(outside)}.")
+        lines.append(f"Made elsewhere or on another budget, so outside the ranking: {', '.join(outside)}.")
     if any(execution_mode(entry.row) != "eager" for entry in entries):
         lines.append(
             "Mode: eager is plain PyTorch, kernels is with custom Triton kernels, compile is with "
             "torch.compile, graphs is with CUDA graphs."
         )
-    lines += dict.fromkeys(note for entry in entries for row in entry.rows for note in row.notes)
+    said = dict.fromkeys((row.model, note) for entry in entries for row in entry.rows for note in row.notes)
+    models = {entry.row.model for entry in entries}
+    for same in partition(said, lambda pair: pair[1]):
+        whose = "" if len(same) == len(models) else f"{_listed(model for model, _ in same)}: "
+        lines.append(whose + same[0][1])
     return lines
 
 
 def _which_seeds(failed: list[Row], group: Group) -> str:
-    if len({row.seed for entry in group.entries for row in entry.rows} - {None}) < 2:
-        return ""
-    return f" (seed {_listed(row.seed for row in failed)})"
+    has_several = len({row.seed for entry in group.entries for row in entry.rows} - {None}) > 1
+    seeds = _listed(row.seed for row in failed)
+    return f" (seed {seeds})" if seeds and has_several else ""
 
 
 def _listed(values: Iterable[object]) -> str:

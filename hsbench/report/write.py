@@ -16,10 +16,11 @@ from hsbench.report.tables import all_tables
 from hsbench.results import RESULTS_FILE, Row, load_rows
 
 TITLE = "hsbench report"
+OUTPUT_NAMES = ("results.csv", "scenes.csv", "report.md", "report.html", "tables", "figures")
 
 
 def write_report(out: Path, runs: Sequence[Path] | None = None) -> None:
-    """Write into `out` the report on `runs`: folders of results or of kernel benchmarks; by default, `out`."""
+    """Write into `out` the report on `runs` (default: `out`), folders of results or of kernel benchmarks."""
     rows: list[Row] = []
     benchmarks: list[Path] = []
     for folder in {folder.resolve(): folder for folder in runs or [out]}.values():
@@ -28,7 +29,7 @@ def write_report(out: Path, runs: Sequence[Path] | None = None) -> None:
         if (folder / RESULTS_FILE).exists() or not found:
             rows += [replace(r, preview=r.preview and str(folder / r.preview)) for r in load_rows(folder)]
 
-    sections = [_section(group) for group in group_rows(rows)] + kernel_sections(benchmarks)
+    sections = [_section(group, rows) for group in group_rows(rows)] + kernel_sections(benchmarks)
     if not sections:
         raise InputError(f"{(runs or [out])[0]} holds no results yet; let its run finish a model first.")
     write_csv_files(out, rows)
@@ -36,7 +37,7 @@ def write_report(out: Path, runs: Sequence[Path] | None = None) -> None:
         for table in section.tables:
             write_text(out / "tables" / f"{table.name}.csv", table_csv(table))
             for suffix in ("md", "tex"):
-                text = render(f"table.{suffix}", table=table, section=section)
+                text = render(f"lone_table.{suffix}", table=table, section=section)
                 write_text(out / "tables" / f"{table.name}.{suffix}", text)
         for picture in section.pictures:
             picture.write(out / "figures")
@@ -52,7 +53,7 @@ def write_report(out: Path, runs: Sequence[Path] | None = None) -> None:
         )
 
 
-def _section(group: Group) -> Section:
+def _section(group: Group, all_rows: list[Row]) -> Section:
     from hsbench.report.figures import all_pictures
 
     commands = dict.fromkeys(row.command for entry in group.entries for row in entry.rows if row.command)
@@ -62,7 +63,7 @@ def _section(group: Group) -> Section:
         wording.subtitle(group),
         wording.alerts(group),
         all_tables(group),
-        all_pictures(group),
+        all_pictures(group, all_rows),
         wording.facts(group),
         list(commands),
     )
