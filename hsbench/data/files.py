@@ -12,6 +12,8 @@ from hsbench.errors import InputError
 File = Path | zipfile.Path
 FileT = TypeVar("FileT", Path, zipfile.Path)
 
+_MAX_TEXT_BYTES = 16 * 2**20
+
 
 class FileError(InputError):
     """An InputError that already names its file."""
@@ -36,6 +38,14 @@ def reading(file: File) -> Iterator[None]:
         raise FileError(f"cannot be read ({cause}); is it truncated, or of another format?", file) from error
 
 
+def read_text(path: Path) -> str:
+    from charset_normalizer import from_path
+
+    if path.stat().st_size > _MAX_TEXT_BYTES:
+        raise InputError(f"is past the limit of {_MAX_TEXT_BYTES // 2**20} MiB for a text file")
+    return str(from_path(path).best() or "")
+
+
 def natural_key(name: str) -> list[str | int]:
     """Sorts `_2` before `_10`."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.lower()))]
@@ -48,7 +58,7 @@ def children(folder: FileT) -> list[FileT]:
     return sorted(visible, key=lambda entry: natural_key(entry.name))
 
 
-def walk(folder: FileT, depth: int = 4) -> Iterator[FileT]:
+def walk(folder: FileT, depth: int = 6) -> Iterator[FileT]:
     """Files and folders below `folder`. The depth is bounded, so a link to a parent cannot loop."""
     for entry in children(folder):
         yield entry

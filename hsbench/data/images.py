@@ -14,6 +14,7 @@ from hsbench.errors import InputError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 RGB_SCALINGS = ("minmax", "full-range")
+_GREY_MODES = ("L", "I;16")
 
 # EXIF orientation: whether to mirror left to right, and then how many quarter turns anticlockwise.
 _UPRIGHT = {
@@ -52,6 +53,14 @@ def read_grey(file: File) -> np.ndarray:
     return pixels[0]
 
 
+def is_grey(file: Path) -> bool:
+    with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+        if image.mode in _GREY_MODES:
+            return True
+    pixels = _read_picture(file)
+    return bool((pixels[1:] == pixels[0]).all())
+
+
 def _read_picture(file: File) -> np.ndarray:
     """(1 or 3) × rows × columns float32."""
     content = file.read_bytes()
@@ -78,7 +87,7 @@ def _decode(content: bytes) -> tuple[np.ndarray, int]:
         raise InputError("is past the limit of 178 megapixels; cut it into tiles") from None
     image.load()  # turns a TIFF upright, and drops its orientation
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if image.mode in ("I;16", "L") and not image.has_transparency_data:
+    if image.mode in _GREY_MODES and not image.has_transparency_data:
         return np.asarray(image), orientation
     if image.format == "PNG" and content[24] == 16:  # the bit depth; Pillow would keep 8 of them
         import imagecodecs
@@ -88,7 +97,7 @@ def _decode(content: bytes) -> tuple[np.ndarray, int]:
 
 
 def _decode_tiff(content: bytes) -> tuple[np.ndarray, int]:
-    from hsbench.data.formats.tiff import open_tiff
+    from hsbench.data.formats.tiff import open_tiff  # formats imports this module
 
     with open_tiff(io.BytesIO(content)) as tiff:
         page = tiff.pages.first

@@ -4,6 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
+from hsbench.data.cube import format_shape
+from hsbench.data.files import reading
+from hsbench.data.formats import read_cube
+from hsbench.data.formats.tiff import TIFF_SUFFIXES
+from hsbench.data.formats.variables import ARRAY_SUFFIXES, choose, open_variables
+from hsbench.data.images import IMAGE_SUFFIXES, read_grey
+from hsbench.errors import InputError
+
+_CAPTURE_PEAK = 0.8  # what TSA-Net and MST rescale a real capture to
+CAPTURE_SCALING = f"each capture rescaled to a maximum of {_CAPTURE_PEAK}, then multiplied by bands / 2"
+
 
 def seeded_mask(rows: int, columns: int, seed: int) -> np.ndarray:
     """A binary mask, half open. Each row has its own generator, so a larger mask extends a smaller one."""
@@ -11,7 +22,56 @@ def seeded_mask(rows: int, columns: int, seed: int) -> np.ndarray:
     return (np.stack(draws) < 0.5).astype(np.float32)
 
 
-def read_mask(path: Path) -> np.ndarray:
-    from scipy.io import loadmat
+def read_mask(path: str | Path, variable: str | None = None) -> np.ndarray:
+    """rows × columns, or bands × rows × columns, or a calibration of bands × rows × detector columns."""
+    path = Path(path).expanduser()
+    with reading(path):
+        mask = _read_frames(path, variable, "mask", ("mask", "mask_3d_shift"))
+        if path.suffix.lower() in IMAGE_SUFFIXES and np.isin(mask, (0, mask.max())).all():
+            mask /= mask.max()  # open is 1, whether the image stores it as 1 or as 255
+    return mask
 
-    return loadmat(path)["mask"]
+
+def read_measurement(path: str | Path, variable: str | None = None) -> np.ndarray:
+    """rows × detector columns, as stored."""
+    path = Path(path).expanduser()
+    with reading(path):
+        measurement = _read_frames(path, variable, "measurement", ("meas_real", "meas", "measurement", "y"))
+        if measurement.ndim != 2:
+            raise InputError(f"is a {format_shape(measurement.shape)} cube, but a measurement has two axes")
+    return measurement
+
+
+def scale_capture(measurement: np.ndarray, bands: int) -> np.ndarray:
+    """A real capture, whose exposure is arbitrary, on the scale of Φx for a cube in 0 to 1."""
+    return measurement * np.float32(_CAPTURE_PEAK * bands / 2 / measurement.max())
+
+
+def _read_frames(path: Path, variable: str | None, what: str, usual_names: tuple[str, ...]) -> np.ndarray:
+    """Float32, with two axes or with bands first."""
+    suffix = path.suffix.lower()
+    if suffix in ARRAY_SUFFIXES:
+        with open_variables(path) as variables:
+            names = [name for name, each in variables.items() if not each.is_vector]
+            usual = [name for name in usual_names if name in names]
+            array = choose(variables, usual[:1] or names, variable, what).load().squeeze()
+        if array.ndim not in (2, 3):
+            raise InputError(f"a {format_shape(array.shape)} array is not a {what}")
+        if array.ndim == 3:
+            array = np.moveaxis(array, _band_axis(array.shape), 0)
+    elif suffix in IMAGE_SUFFIXES and suffix not in TIFF_SUFFIXES:
+        array = read_grey(path)
+    else:
+        array = read_cube(path).data
+        array = array[0] if len(array) == 1 else array
+    array = np.ascontiguousarray(array, dtype=np.float32)
+    if not np.isfinite(array).all():
+        raise InputError(f"the {what} holds NaN or infinite values")
+    if array.max() <= 0:
+        raise InputError(f"the {what} is all zero, or has no positive value")
+    return array
+
+
+def _band_axis(shape: tuple[int, ...]) -> int:
+    """A mask has fewer bands than rows or columns."""
+    return 0 if shape[0] < shape[2] else 2

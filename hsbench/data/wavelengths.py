@@ -11,6 +11,26 @@ CASSI_28 = (
     529.5, 536.5, 544.0, 551.5, 558.5, 567.5, 575.5, 584.5, 594.5, 604.0, 614.5, 625.0, 636.5, 648.0,
 )  # fmt: skip
 
+# By the start of the unit's name.
+_NANOMETRES_IN = {
+    "nm": 1, "nano": 1, "um": 1e3, "µ": 1e3, "μ": 1e3, "micro": 1e3, "mm": 1e6, "milli": 1e6,
+    "cm": 1e7, "centi": 1e7, "met": 1e9, "ang": 0.1, "å": 0.1,
+}  # fmt: skip
+
+
+def to_nanometres(values: ArrayLike, unit: str = "") -> np.ndarray | None:
+    """None if the values are band numbers. Without a known unit, their size tells metres from µm from nm."""
+    values = np.asarray(values, dtype=np.float64).ravel()
+    unit = unit.strip().lower()
+    if unit.startswith(("wavenumber", "cm-1", "cm^-1", "1/cm")):
+        return 1e7 / values
+    factor = next((factor for start, factor in _NANOMETRES_IN.items() if unit.startswith(start)), None)
+    if factor is None:
+        if unit == "index" or (values.min() < 100 and (values % 1 == 0).all()):
+            return None
+        factor = 1e9 if values.max() < 1e-4 else 1e3 if values.max() < 50 else 1
+    return values if factor == 1 else (values * factor).round(4)  # drops the noise of single precision
+
 
 def interpolation_matrix(known: ArrayLike, wanted: ArrayLike) -> np.ndarray:
     """wanted × known weights of linear interpolation. Past either end, the end's value holds."""

@@ -1,0 +1,114 @@
+"""What the user can say about a file that the file does not say itself."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hsbench.data.files import reading
+from hsbench.data.formats.variables import ARRAY_SUFFIXES, find_wavelengths, open_variables
+from hsbench.data.tables import read_table
+from hsbench.data.wavelengths import to_nanometres
+from hsbench.errors import InputError
+
+
+@dataclass(frozen=True)
+class Span:
+    """Evenly spaced wavelengths, both ends included."""
+
+    start: float
+    stop: float
+
+
+@dataclass(frozen=True)
+class Hints:
+    variable: str | None = None
+    band_axis: int | None = None  # 0, 1 or 2
+    shape: tuple[int, int] | None = None  # rows, columns
+    wavelengths: tuple[float, ...] | Span | None = None  # nm
+    nodata: float | None = None
+
+    def wavelengths_for(self, bands: int) -> tuple[float, ...] | None:
+        if isinstance(self.wavelengths, Span):
+            return tuple(np.linspace(self.wavelengths.start, self.wavelengths.stop, bands))
+        return self.wavelengths
+
+
+def parse_hints(given: Mapping[str, Any]) -> Hints:
+    """Values may be Python's, or the command line's strings. None means not given."""
+    parsed = {}
+    for name, value in given.items():
+        if name not in _PARSERS:
+            raise InputError(
+                f"unknown hint {name!r}; choose from {', '.join(field.name for field in fields(Hints))}"
+            )
+        parse, expected = _PARSERS[name]
+        try:
+            parsed[name] = None if value is None else parse(value)
+        except InputError:
+            raise
+        except (ValueError, TypeError, KeyError):
+            shown = " ".join(repr(value).split())[:60]
+            raise InputError(
+                f"--{name.replace('_', '-')} ({name}= in Python) takes {expected}, not {shown}"
+            ) from None
+    return Hints(**parsed)
+
+
+def _band_axis(value: int | str) -> int:
+    return {"first": 0, "last": 2, "0": 0, "1": 1, "2": 2, "-3": 0, "-2": 1, "-1": 2}[str(value).lower()]
+
+
+def _shape(value: str | tuple[int, int]) -> tuple[int, int]:
+    rows, columns = map(int, re.split("[xX×,]", value) if isinstance(value, str) else value)
+    if min(rows, columns) < 1:
+        raise ValueError
+    return rows, columns
+
+
+def _wavelengths(value: Any) -> tuple[float, ...] | Span:
+    if isinstance(value, str) and re.fullmatch(r"[\d.:\s]+", value):
+        start, stop = map(float, value.split(":"))
+        if start == stop:
+            raise ValueError
+        return Span(*_in_nanometres([start, stop]))
+    if isinstance(value, str | Path):
+        path = Path(value).expanduser()
+        with reading(path):
+            return _wavelengths_in(path)
+    return _in_nanometres(value)
+
+
+def _in_nanometres(values: Any) -> tuple[float, ...]:
+    converted = to_nanometres(values)
+    if converted is None or not (converted > 0).all():
+        raise ValueError
+    return tuple(converted.tolist())
+
+
+def _wavelengths_in(path: Path) -> tuple[float, ...]:
+    """A file's only vector or its vector of wavelengths; of a table, the first column that is not a count."""
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        with open_variables(path) as variables:
+            only = len(variables) == 1
+            candidates = [
+                to_nanometres(next(iter(variables.values())).load()) if only else find_wavelengths(variables)
+            ]
+    else:
+        candidates = [to_nanometres(column) for column in read_table(path).values.T]
+    for candidate in candidates:
+        if candidate is not None:
+            return tuple(candidate.tolist())
+    raise InputError("holds no wavelengths; list one for each band, in nm or µm")
+
+
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "variable": (str, "a name"),
+    "band_axis": (_band_axis, "0, 1, 2, first or last"),
+    "shape": (_shape, "ROWSxCOLUMNS"),
+    "wavelengths": (_wavelengths, "a file, or START:STOP in nm"),
+    "nodata": (float, "a number, or nan"),
+}
