@@ -8,9 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
-def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+from hsbench.kernels.operands import widen
 
 
 def shear(cube: Tensor, step: int) -> Tensor:
@@ -46,14 +44,14 @@ def adjoint(y: Tensor, mask: Tensor, bands: int, step: int) -> Tensor:
     return (mask * windows(widen(y), bands, step)).to(y.dtype).contiguous()
 
 
-def gram_diagonal(mask: Tensor, bands: int, step: int) -> Tensor:
-    """D, the diagonal of ΦΦᵀ."""
-    return forward(widen(mask).expand(-1, bands, -1, -1), mask, step)
-
-
 def as_divisor(diagonal: Tensor) -> Tensor:
-    """D₁: ones where no light reaches the detector."""
+    """D₁ from D = diag(ΦΦᵀ): ones where no light reaches the detector."""
     return torch.where(diagonal == 0, 1, diagonal)
+
+
+def extrapolate(x: Tensor, previous: Tensor | None, momentum: Tensor | float) -> Tensor:
+    z = widen(x)
+    return z if previous is None else z + momentum * (z - previous)
 
 
 def gradient_step(
@@ -66,7 +64,27 @@ def gradient_step(
     step: int,
 ) -> Tensor:
     """z − ρΦᵀ(Φz − y) at z = x + momentum·(x − previous), or at z = x without `previous`."""
+    z = extrapolate(x, previous, momentum)
+    return _add_adjoint(z, scale(rho, y - forward(z, mask, step)), mask, step).to(x.dtype)
+
+
+def gap_step(
+    x: Tensor, y: Tensor, accumulator: Tensor, mask: Tensor, rho: Tensor | float, step: int
+) -> tuple[Tensor, Tensor]:
+    """b ← b + y − Φx, then x + ρΦᵀ((b − Φx)/D₁). The new b is float32 or better."""
     z = widen(x)
-    if previous is not None:
-        z = z + momentum * (z - previous)
-    return (z - rho * adjoint(forward(z, mask, step) - y, mask, x.shape[1], step)).to(x.dtype)
+    projected = forward(z, mask, step)
+    accumulator = (accumulator + (y - projected)).to(z.dtype)
+    diagonal = forward(widen(mask).expand(-1, x.shape[1], -1, -1), mask, step)
+    error = (accumulator - projected) / as_divisor(diagonal)
+    return _add_adjoint(z, scale(rho, error), mask, step).to(x.dtype), accumulator
+
+
+def scale(rho: Tensor | float, y: Tensor) -> Tensor:
+    """ρy, where a tensor ρ is shaped for cubes: (B or 1)×1×1×1."""
+    return (rho * y[:, None])[:, 0]
+
+
+def _add_adjoint(z: Tensor, y: Tensor, mask: Tensor, step: int) -> Tensor:
+    """z + Φᵀy, in one pass."""
+    return torch.addcmul(z, mask, windows(y, z.shape[1], step)).contiguous()

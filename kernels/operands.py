@@ -1,0 +1,36 @@
+"""Checks and conversions of the arguments that the CASSI and TV operators share."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """In float32, unless it is float64."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def per_sample(name: str, value: Tensor | float, like: Tensor) -> Tensor | float:
+    """A number as a float; a tensor of one value, or one for each sample, as (B or 1)×1×1×1 beside `like`."""
+    if not isinstance(value, Tensor):
+        return float(value)
+    if value.numel() != 1 and (value.shape[:1] != like.shape[:1] or value.numel() != like.shape[0]):
+        raise ValueError(
+            f"{name} has shape {tuple(value.shape)}; give one value, or one for each of the "
+            f"{like.shape[0]} samples."
+        )
+    return value.reshape(value.numel(), 1, 1, 1).to(like.device)
+
+
+def as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
+    """The result of `per_sample` as a tensor. A number is filled in on the device, as a CUDA graph needs."""
+    if isinstance(value, Tensor):
+        return value
+    return like.new_full((1, 1, 1, 1), value, dtype=torch.promote_types(like.dtype, torch.float32))
+
+
+def whole_number(name: str, value: int, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
