@@ -40,7 +40,9 @@ def attend(
     def project(weight: Tensor) -> Tensor:
         if head_size < lanes:
             weight = weight * (real[:, None] & real).repeat(heads, heads)
-        return torch.bmm(taps.flatten(1, -2), weight.to(taps.dtype).mT).to(precise).unflatten(2, (heads, lanes))
+        return (
+            torch.bmm(taps.flatten(1, -2), weight.to(taps.dtype).mT).to(precise).unflatten(2, (heads, lanes))
+        )
 
     q, k, v = project(wq), project(wk), project(wv)
     q = q * _inverse_norm(q)

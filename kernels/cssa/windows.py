@@ -20,7 +20,10 @@ def _inside(size: int, stride: int, first: int, count: int) -> Iterator[tuple[sl
     for offset in (-1, 0, 1):
         start = max(first, 1 if offset < 0 else 0)
         stop = max(start, min(first + count, (size - 1 - offset) // stride + 1))
-        yield slice(start - first, stop - first), slice(stride * start + offset, stride * stop + offset, stride)
+        yield (
+            slice(start - first, stop - first),
+            slice(stride * start + offset, stride * stop + offset, stride),
+        )
 
 
 def _pairs(taps: Tensor, image: Tensor, stride: int, first_row: int) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,0 +1,147 @@
+"""The forward pass: each program projects, attends and folds one tile of windows after another."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from hsbench.kernels.cssa.triton_layout import LANES
+from hsbench.kernels.cssa.triton_tiles import (
+    GROUP,
+    RECORD,
+    SCALES,
+    TILE,
+    load_taps,
+    locate,
+    new_records,
+    project,
+    softmax_numerators,
+    tap_pixel,
+    tile_settings,
+)
+from hsbench.kernels.cssa.windows import window_count
+
+PROGRAMS_PER_MULTIPROCESSOR = 2
+
+
+@triton.jit
+def _attend(
+    records: tl.tensor,
+    scales: tl.tensor,
+    alpha: tl.tensor,
+    head_size: tl.tensor,
+    ALPHA_FIRST: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """Overwrite each record with ten rows: the nine mixed taps, undivided, and the softmax's denominators."""
+    tap, lane = tl.arange(0, 16)[None, :, None], tl.arange(0, LANES)[None, None, :]
+    for first in range(0, TILE, GROUP):
+        slot = first + tl.arange(0, GROUP)
+        numerators = softmax_numerators(records, scales, slot, alpha, head_size, ALPHA_FIRST, PRECISION)
+        v = load_taps(records + 2 * LANES, slot)
+        v = tl.where((tap == 9) & (lane < head_size), 1.0, v)  # a tenth tap of ones sums the real lanes
+        mixed = tl.dot(v, tl.trans(numerators.to(v.dtype), 0, 2, 1), input_precision=PRECISION)
+        tl.store(records + slot[:, None, None] * RECORD + tap * LANES + lane, mixed, tap < 10)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _fold(
+    records: tl.tensor,
+    out: tl.tensor,
+    gain: tl.tensor,
+    centre: tl.tuple,
+    owned: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    second_pass: tl.tensor,
+    CHANNELS: tl.constexpr,
+    STRIDE: tl.constexpr,
+) -> None:
+    """Write each pixel of a tile once. At stride 2 a window takes over its right neighbour's left taps."""
+    _, y, x = centre
+    lane = tl.arange(0, LANES)[None, :]
+    records += tl.arange(0, TILE)[:, None] * RECORD + lane
+    has_neighbour = owned & (x + 2 < width)
+    scale = gain / tl.load(records + 9 * LANES).to(tl.float32)
+    neighbour_scale = gain / tl.load(records + RECORD + 9 * LANES, has_neighbour, 1.0).to(tl.float32)
+    for u in tl.static_range(3):
+        stores = ()  # a row's loads go out together: none may follow a store
+        for v in tl.static_range(3 - STRIDE, 3):
+            pixel, inside = tap_pixel(centre, 3 * u + v, height, width)
+            target = out + pixel * CHANNELS + lane
+            total = scale * tl.load(records + (3 * u + v) * LANES)
+            if STRIDE == 2 and v == 2:
+                total += neighbour_scale * tl.load(records + RECORD + 3 * u * LANES, has_neighbour, 0.0)
+            if STRIDE == 2 and u != 1:
+                shared = second_pass & (y + 2 * (u - 1) < height)  # with a row of windows of the first pass
+                total += tl.load(target, owned & inside & shared, 0.0)
+            stores += ((target, total, owned & inside),)
+        for v in tl.static_range(STRIDE):
+            tl.store(*stores[v])
+    tl.debug_barrier()  # the next tile overwrites the records
+
+
+@triton.jit(do_not_specialize=["height", "width", "rows", "columns", "windows", "first_y", "head_size"])
+def _forward_kernel(
+    x: tl.tensor,
+    weights: tl.tensor,
+    alpha: tl.tensor,
+    out: tl.tensor,
+    records: tl.tensor,
+    scales: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    windows: tl.tensor,
+    first_y: tl.tensor,
+    head_size: tl.tensor,
+    CHANNELS: tl.constexpr,
+    STEP: tl.constexpr,
+    STRIDE: tl.constexpr,
+    ALPHA_FIRST: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    HEADS: tl.constexpr = CHANNELS // LANES
+    OWNED: tl.constexpr = TILE - 1 if STRIDE == 2 else TILE  # the last window only lends its left taps
+    job = tl.program_id(0)
+    records += job * TILE * RECORD
+    scales += job * TILE * SCALES
+    slot = tl.arange(0, TILE)[:, None]
+    while job < tl.cdiv(windows, OWNED) * HEADS:
+        head, window = job % HEADS, job // HEADS * OWNED + slot
+        centre = locate(window, height, width, rows, columns, first_y, 4 if STRIDE == 2 else 3, STRIDE)
+        exists = window < windows
+        project(x, weights, records, scales, head, centre, exists, height, width, CHANNELS, STEP, PRECISION)
+        head_alpha = tl.load(alpha + head).to(tl.float32)
+        _attend(records, scales, head_alpha, head_size, ALPHA_FIRST, PRECISION)
+        gain = tl.where(tl.arange(0, LANES)[None, :] < head_size, 1.0 if ALPHA_FIRST else head_alpha, 0.0)
+        owned = exists & (slot < OWNED)
+        _fold(records, out + head * LANES, gain, centre, owned, height, width, first_y > 0, CHANNELS, STRIDE)
+        job += tl.num_programs(0)
+
+
+def _resident_programs(device: torch.device) -> int:
+    multiprocessors = (
+        torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
+    )
+    return PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
+
+
+def forward(
+    x: Tensor, weights: Tensor, alpha: Tensor, stride: int, alpha_before_softmax: bool, head_size: int
+) -> Tensor:
+    """Packed input to packed output. At stride 2 the even rows of windows go first, then the odd ones."""
+    batch, _, height, width = x.shape
+    rows, columns = window_count(height, stride), window_count(width, stride)
+    passes = [(0, (rows + 1) // 2), (2, rows // 2)] if stride == 2 else [(0, rows)]
+    jobs = triton.cdiv(batch * passes[0][1] * columns, TILE.value - 1) * len(alpha)
+    programs = min(jobs, _resident_programs(x.device))
+    out, (records, scales) = torch.empty_like(x), new_records(x, programs)
+    settings = tile_settings(x, stride, alpha_before_softmax)
+    for first_y, count in passes:
+        if count:
+            sizes = (height, width, count, columns, batch * count * columns, first_y, head_size)
+            _forward_kernel[(programs,)](x, weights, alpha, out, records, scales, *sizes, **settings)
+    return out
