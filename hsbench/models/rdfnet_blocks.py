@@ -1,6 +1,7 @@
 """RDFNet's learned proximal step. Attribute names are those of the authors' state dicts."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -53,14 +54,20 @@ class RegionLogits(nn.Module):
         return self.fc2(self.fc1(pooled).relu_())
 
 
-def _stacked(branches: Sequence[Branch], dtype: torch.dtype) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    """Each layer's weights and biases, branch after branch, gathered in three launches for all layers."""
+class Layer(NamedTuple):
+    """One convolution of every branch."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+def _stacked(branches: Sequence[Branch], dtype: torch.dtype) -> list[Layer]:
+    """All layers, gathered in three launches. The parameters stay apart, as state dicts have them."""
     names = branches[0].layer_names
-    weights, biases = (
-        torch.cat([branch.get_parameter(f"{name}.{kind}") for name in names for branch in branches])
-        for kind in ("weight", "bias")
-    )
-    return weights.to(dtype, memory_format=torch.channels_last).chunk(len(names)), biases.chunk(len(names))
+    convolutions = [attrgetter(name)(branch) for name in names for branch in branches]
+    weights = torch.cat([conv.weight for conv in convolutions]).to(dtype, memory_format=torch.channels_last)
+    biases = torch.cat([conv.bias for conv in convolutions])
+    return [Layer(*pair) for pair in zip(weights.chunk(len(names)), biases.chunk(len(names)), strict=True)]
 
 
 def _convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -68,8 +75,26 @@ def _convolve(x: Tensor, weight: Tensor) -> Tensor:
     return F.conv2d(x, weight, padding=1, groups=x.shape[1] // WIDTH)
 
 
-def _branch_means(x: Tensor) -> Tensor:
-    return x.mean((0, 2, 3)).view(-1, WIDTH).mean(1)
+def _two_layers(x: Tensor, first: Layer, second: Layer) -> Tensor:
+    """Convolution, ReLU, convolution. The second bias is left to whichever pass comes next."""
+    return _convolve(bias_relu(_convolve(x, first.weight), first.bias), second.weight)
+
+
+def _shrink(u: Tensor, bias: Tensor, threshold_layers: Sequence[Layer]) -> Tensor:
+    if not threshold_layers:
+        return F.softshrink(add_bias(u, bias), FIXED_THRESHOLD)
+    first, second = threshold_layers
+    logits = _two_layers(bias_abs(u, bias), first, second)
+    return softmax_shrink(u, bias, logits, second.bias, branches=u.shape[1] // WIDTH)
+
+
+def _terms(f: Tensor, u: Tensor, conv13: Layer, conv14: Layer) -> Terms:
+    exact = torch.promote_types(f.dtype, torch.float32)
+    restored = add_bias(_two_layers(u, conv13, conv14), conv14.bias).unflatten(1, (-1, WIDTH))
+    magnitudes, f = u.abs().unflatten(1, (-1, WIDTH)), f.to(exact)
+    all_but_branch = (0, 2, 3, 4)
+    symmetry = (restored - f[:, None]).square().mean(all_but_branch)
+    return Terms(symmetry, magnitudes.mean(all_but_branch, dtype=exact), f.abs().mean())
 
 
 def transform(
@@ -79,28 +104,13 @@ def transform(
 
     The loss's extra convolutions run only if there is a list of `terms` to append to.
     """
-    (w11, w12, w13, w14, *threshold_weights), (b11, b12, b13, b14, *threshold_biases) = _stacked(
-        branches, f.dtype
-    )
-
-    def synthesise(coefficients: Tensor) -> Tensor:
-        return _convolve(bias_relu(_convolve(coefficients, w13), b13), w14)
-
-    u = _convolve(bias_relu(_convolve(f, w11), b11), w12)
+    conv11, conv12, conv13, conv14, *threshold_layers = _stacked(branches, f.dtype)
+    x = _two_layers(f, conv11, conv12)
     if terms is not None:
-        exact = torch.promote_types(f.dtype, torch.float32)
-        coefficients, features = add_bias(u, b12), f.to(exact)
-        restored = add_bias(synthesise(coefficients).to(exact), b14)
-        symmetry = _branch_means((restored - torch.cat([features] * len(branches), 1)).square())
-        terms.append(Terms(symmetry, _branch_means(coefficients.abs().to(exact)), features.abs().mean()))
-    if threshold_weights:
-        hidden = bias_relu(_convolve(bias_abs(u, b12), threshold_weights[0]), threshold_biases[0])
-        v = softmax_shrink(
-            u, b12, _convolve(hidden, threshold_weights[1]), threshold_biases[1], len(branches)
-        )
-    else:
-        v = F.softshrink(add_bias(u, b12), FIXED_THRESHOLD)
-    return add_bias(synthesise(v), b14) if logits is None else mix_branches(synthesise(v), b14, logits)
+        terms.append(_terms(f, add_bias(x, conv12.bias), conv13, conv14))
+    x = _shrink(x, conv12.bias, threshold_layers)
+    x = _two_layers(x, conv13, conv14)
+    return add_bias(x, conv14.bias) if logits is None else mix_branches(x, conv14.bias, logits)
 
 
 class DynamicBlock(nn.Module):
