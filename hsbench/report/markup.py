@@ -13,7 +13,7 @@ _MARKDOWN = re.compile(
       [\\`*<>|&~$#]
     | (?<![^\W_])_ | _(?![^\W_])  # an underscore inside a word is no emphasis
     | (?<=\])[(:]                 # brackets alone are no link
-    | ^[-+=] | (?<=^\d)[.)](?=\ ) # nothing opens a list
+    | ^[-+]                       # no bullet
     """,
     re.VERBOSE,
 )
@@ -50,7 +50,8 @@ def printable(text: object) -> str:
 
 
 def markdown_text(text: object) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
+    escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
+    return re.sub(r"^(\d+)(?=[.)]( |$))", r"\1\\", escaped)  # nor a numbered list
 
 
 def latex_text(text: object) -> str:

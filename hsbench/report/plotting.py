@@ -21,6 +21,7 @@ from hsbench.report.document import Picture
 from hsbench.report.markup import printable
 
 PAGE_WIDTH, COLUMN_WIDTH = 7.0, 4.2  # inches
+PIXELS_PER_INCH = 200
 INK, GREY = "#1b2129", "#6b7480"
 # Okabe and Ito's colours, which colour-blind readers tell apart; their yellow is too pale for a line.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -49,7 +50,7 @@ _STYLE = {
     "legend.handlelength": 2.6,
     "lines.linewidth": 1.1,
     "image.interpolation": "nearest",
-    "savefig.dpi": 200,
+    "savefig.dpi": PIXELS_PER_INCH,
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 

@@ -90,9 +90,10 @@ class Sheet:
         bar.outline.set_visible(False)
 
 
-def colour_scale(values: np.ndarray, colours: str) -> ScalarMappable:
-    """From 0, or a negative minimum, to the 99th percentile: a few outliers must not blacken the rest."""
-    finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, [1, 99]) if finite.size else (0, 1)
-    low = min(low, 0)
-    return ScalarMappable(Normalize(low, high if high > low else max(finite.max(), low + 1e-3)), colours)
+def colour_scale(planes: np.ndarray, colours: str) -> ScalarMappable:
+    """One scale for all planes. Neither stray pixels, a noisy band nor a no-data value blackens the rest."""
+    lows, highs = np.percentile(np.nan_to_num(planes, posinf=0, neginf=0), [1, 99], axis=(1, 2))
+    high = np.percentile(highs, 90, method="higher")
+    high = high if high > 0 else max(np.nan_to_num(planes, posinf=0).max(), 1e-3)
+    low = np.median(lows)
+    return ScalarMappable(Normalize(low if -high < low < 0 else 0, high), colours)

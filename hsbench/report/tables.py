@@ -82,7 +82,7 @@ def _speed_ups(entries: list[Entry]) -> Column:
 
 
 def _quoted(entries: list[Entry], keys: Iterable[str]) -> list[Column]:
-    """Published figures, with no more digits than their papers give."""
+    """Published figures, each column with the fewest decimals that show all of its values."""
     columns = []
     for key in keys:
         values = [entry.row.published.get(key) for entry in entries]

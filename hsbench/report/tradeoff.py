@@ -144,7 +144,8 @@ def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tu
     freeze_layout(figure)
     label_points(axes, places, np.sqrt(areas) / 2 + 0.8, labels, lines)
 
-    caption = f"PSNR against {'latency' if is_timed else measure.title}. Area shows the parameters, down to a smallest dot."
+    cost = "latency" if is_timed else measure.title
+    caption = f"PSNR against {cost}. Area shows the parameters, down to a smallest dot."
     if is_timed and "Pareto front" in keys:
         caption += f" The front is over the models run in mode {mode}."
     if any(bubble.entry.under_trained for bubble in bubbles):

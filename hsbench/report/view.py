@@ -13,11 +13,12 @@ from hsbench.data.cube import Cube, format_shape
 from hsbench.data.rendering import has_true_colour, render_srgb
 from hsbench.errors import InputError
 from hsbench.report import plotting
-from hsbench.report.plotting import ERROR_COLOURS, GREY, PAGE_WIDTH, band_name
+from hsbench.report.plotting import ERROR_COLOURS, GREY, PAGE_WIDTH, PIXELS_PER_INCH, band_name
 from hsbench.report.sampling import Point, shrink, spread_bands, telling_points
 from hsbench.report.sheet import Sheet, colour_scale
 
-RENDERING_SIDE, TILE_SIDE = 640, 256  # the longer side, in pixels
+RENDERING_SIDE = 512  # the longer side, in pixels
+MOST_RENDERED_VALUES = 2**25  # hundreds of bands get a smaller rendering
 MOST_BANDS = 32
 MOST_POINTS = 24  # line styles that differ
 TOP_HEIGHT = 2.6  # inches
@@ -36,13 +37,15 @@ def draw_cube(
     wavelengths = cube.wavelengths if cube.wavelengths is not None or not truth else truth.wavelengths
 
     shown = spread_bands(bands, MOST_BANDS)
-    mosaics = {"Value": (shrink((cube.data[band] for band in shown), TILE_SIDE), "gray")}
-    if truth:
-        errors = (np.abs(cube.data[band] - truth.data[band]) for band in shown)
-        mosaics["Absolute error"] = (shrink(errors, TILE_SIDE), ERROR_COLOURS)
-    across = min(max(math.ceil(math.sqrt(1.9 * len(shown) * rows / columns)), 1 + (len(shown) > 8)), 11)
+    # A mosaic about twice as wide as it is high, with room for its titles and its rows evenly filled.
+    across = min(max(math.ceil(math.sqrt(1.9 * len(shown) * rows / columns)), 1), 11)
     across = math.ceil(len(shown) / math.ceil(len(shown) / across))
     sheet = Sheet((rows, columns), [band_name(band, wavelengths) for band in shown], across, has_bar=True)
+    side = math.ceil(PIXELS_PER_INCH * max(sheet.width, sheet.height))
+    mosaics = {"Value": (shrink((cube.data[band] for band in shown), side), "gray")}
+    if truth:
+        errors = (np.abs(cube.data[band] - truth.data[band]) for band in shown)
+        mosaics["Absolute error"] = (shrink(errors, side), ERROR_COLOURS)
 
     with plotting.house_style():
         heights = [TOP_HEIGHT] + [sheet.inches[1], 0.1] * len(mosaics)
@@ -86,8 +89,9 @@ def _check(cube: Cube, truth: Cube | None, points: Sequence[Point]) -> None:
 def _draw_top(top: SubFigure, cubes: list[Cube], wavelengths: np.ndarray | None, points: list[Point]) -> None:
     """The renderings on the left, and the spectra on the right."""
     bands, rows, columns = cubes[0].data.shape
+    side = min(RENDERING_SIDE, math.isqrt(MOST_RENDERED_VALUES // bands))
     # Rendered as one image, so that raw counts get one exposure.
-    small = np.nan_to_num(np.concatenate([shrink(cube.data, RENDERING_SIDE) for cube in cubes], axis=2))
+    small = np.nan_to_num(np.concatenate([shrink(cube.data, side) for cube in cubes], axis=2))
     renderings = np.split(render_srgb(Cube(small, wavelengths)), len(cubes), axis=1)
     names = ["sRGB" if has_true_colour(wavelengths) else "False colour", "Ground truth"]
     width = 0.34 if len(cubes) == 1 else 0.245
