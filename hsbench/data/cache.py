@@ -10,18 +10,19 @@ import os
 import platform
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hsbench.atomic import atomic_path, write_text
-from hsbench.errors import InputError
+from hsbench.atomic import STAGING_PREFIX, atomic_path, write_text
+from hsbench.data.cube import Cube
+from hsbench.data.files import FileError, reading
 
-VERSION = 1  # raise it when a reader or a scaling rule gives other values
+VERSION = 2  # raise it when a reader or a scaling rule gives other values
 _UNUSED_DAYS = 30
 
 Facts = dict[str, Any]
@@ -33,8 +34,8 @@ class Entry:
     shape: tuple[int, ...]
     facts: Facts
 
-    def array(self) -> np.ndarray:
-        return np.load(self.file, mmap_mode="r")
+    def as_cube(self) -> Cube:
+        return Cube(np.load(self.file, mmap_mode="r"), self.facts["wavelengths"])
 
 
 def cache_folder() -> Path:
@@ -54,31 +55,35 @@ def cached(recipe: str, sources: Sequence[Path], make: Callable[[], tuple[np.nda
     stamp = _stamp(sources)
     if entry := _lookup(folder, stamp):
         return entry
+    with exclusive(folder):
+        if entry := _lookup(folder, stamp):  # another process made it while this one waited
+            return entry
+        array, facts = make()
+        (folder / "record.json").unlink(missing_ok=True)
+        with atomic_path(folder / "array.npy") as scratch:
+            np.save(scratch, np.ascontiguousarray(array, dtype=np.float32))
+        record = {"stamp": stamp, "origin": origin, "host": platform.node(), "facts": facts}
+        record |= {"shape": array.shape, "bytes": (folder / "array.npy").stat().st_size}
+        write_text(folder / "record.json", json.dumps(record))
+    return Entry(folder / "array.npy", array.shape, facts)
 
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """The sole right to write in a folder of the cache, cleared of what a killed writer left."""
     from filelock import FileLock
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            if entry := _lookup(folder, stamp):  # another process made it while this one waited
-                return entry
-            array, facts = make()
-            (folder / "record.json").unlink(missing_ok=True)
-            with atomic_path(folder / "array.npy") as scratch:
-                np.save(scratch, np.ascontiguousarray(array, dtype=np.float32))
-            record = {"stamp": stamp, "origin": origin, "host": platform.node(), "facts": facts}
-            record |= {"shape": array.shape, "bytes": (folder / "array.npy").stat().st_size}
-            write_text(folder / "record.json", json.dumps(record))
+        with FileLock(folder / ".lock"):
+            for leftover in folder.glob(f"{STAGING_PREFIX}*"):
+                shutil.rmtree(leftover)
+            yield
     except OSError as error:
-        raise unwritable(error) from error
-    return Entry(folder / "array.npy", array.shape, facts)
-
-
-def unwritable(error: OSError) -> InputError:
-    return InputError(
-        f"{cache_folder()}: cannot write the cache ({error.strerror or error}); "
-        "free some space, or set HSBENCH_CACHE to another folder"
-    )
+        cause = f"cannot write the cache ({error.strerror or error})"
+        raise FileError(
+            f"{cause}; free some space, or set HSBENCH_CACHE to another folder", cache_folder()
+        ) from error
 
 
 def prune() -> None:
@@ -97,9 +102,12 @@ def prune() -> None:
 
 
 def _stamp(sources: Sequence[Path]) -> str:
-    # The change time also notices an edit after which the modification time was put back.
-    stats = [(source.name, source.stat()) for source in sources]
-    marks = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    marks = []
+    for source in sources:
+        with reading(source):
+            stat = source.stat()
+        # The change time also notices an edit after which the modification time was put back.
+        marks.append((source.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return hashlib.sha256(json.dumps(marks).encode()).hexdigest()
 
 

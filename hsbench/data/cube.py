@@ -1,5 +1,6 @@
 """A spectral image in memory."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 
@@ -33,6 +34,12 @@ class Cube:
 
 def format_shape(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
+
+
+def content_digest(array: np.ndarray) -> str:
+    digest = hashlib.sha256(format_shape(array.shape).encode())
+    digest.update(np.ascontiguousarray(array, dtype="<f4").data)
+    return digest.hexdigest()[:16]
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -1,17 +1,14 @@
 """From a collection of files to the scaled, cached scenes that one task needs."""
 
-import hashlib
-from pathlib import Path
-
 import numpy as np
 
 from hsbench.data.cache import Entry, Facts, cached, prune
-from hsbench.data.cube import Cube, format_shape
+from hsbench.data.cube import content_digest, format_shape
 from hsbench.data.dataset import Dataset, Scene
-from hsbench.data.files import FileError, on_disk, reading, some_of
-from hsbench.data.images import read_rgb
-from hsbench.data.rendering import has_true_colour, render_srgb
-from hsbench.data.scaling import minmax
+from hsbench.data.files import FileError, reading, some_of
+from hsbench.data.responses import Response
+from hsbench.data.rgb_input import describe_rgb_input, rgb_input
+from hsbench.data.scaling import MINMAX
 from hsbench.data.sources import Collection, Source
 from hsbench.data.wavelengths import CASSI_28, resample
 from hsbench.progress import track
@@ -19,53 +16,41 @@ from hsbench.progress import track
 _CASSI_TEST_SIZE = 256
 
 
-def prepare(collection: Collection, task: str, response: Path | None) -> Dataset:
-    """Every source must have a side."""
-    prune()
-    sources = collection.sources
+def prepare(collection: Collection, task: str, response: Response | None) -> Dataset:
+    """Every source must have a side. One cube at a time is in memory."""
+    rgb_source = describe_rgb_input(collection, response) if task == "rgb" else ""
     standard_cassi = task == "cassi" and collection.standard_cassi
-    own_images = task == "rgb" and response is None and _all_have_images(sources)
-    scenes: list[Scene] = []
-    cubes: list[Entry] = []
-    for source in track(sources, f"Reading {collection.name}"):
+    prune()
+    read: list[tuple[Source, Entry]] = []
+    scenes: dict[str | None, list[Scene]] = {"train": [], "test": []}
+    for source in track(collection.sources, f"Reading {collection.name}"):
         cube = _scaled_cube(source)
         if standard_cassi and cube.facts["wavelengths"] != list(CASSI_28):
-            cube = _cassi_cube(cube)
-        if cubes:
-            _check_same_bands(source, cube, sources[0], cubes[0])
-        rgb = None
-        if task == "rgb":
-            rgb = _own_image(source, cube) if own_images else _simulated_image(source, cube, response)
-        rows, columns = cube.shape[1:]
-        scenes.append(Scene(source.name, (rows, columns), cube.facts["digest"], cube.file, rgb and rgb.file))
-        cubes.append(cube)
+            cube = _standard_cassi_bands(cube)
+        read.append((source, cube))
+        _check_bands(collection, source, cube, *read[0])
+        rgb_file = rgb_input(source, cube, response).file if task == "rgb" else None
+        size = cube.shape[1], cube.shape[2]
+        scenes[source.side].append(Scene(source.name, size, cube.facts["digest"], cube.file, rgb_file))
+    _refuse_content_on_both_sides(read)
 
-    sides = {source.name: source.side for source in sources}
-    train, test = (
-        tuple(scene for scene in scenes if sides[scene.name] == side) for side in ("train", "test")
-    )
-    wavelengths = cubes[0].facts["wavelengths"]
+    listed = (cube.facts["wavelengths"] for _, cube in read)
+    croppable = all(min(scene.size) >= _CASSI_TEST_SIZE for scene in scenes["test"])
     return Dataset(
         collection.name,
         task,
-        bands=cubes[0].shape[0],
-        wavelengths=wavelengths and tuple(wavelengths),
-        train=train,
-        test=test,
+        bands=read[0][1].shape[0],
+        wavelengths=next((tuple(wavelengths) for wavelengths in listed if wavelengths), None),
+        train=tuple(scenes["train"]),
+        test=tuple(scenes["test"]),
         protocol="mst" if task == "cassi" else collection.rgb_protocol,
-        scaling="; ".join(dict.fromkeys(source.scaling.description for source in sources)),
-        rgb_source=rgb.facts["source"] if rgb else "",
-        mask_file=collection.mask_file if task == "cassi" else None,
-        test_size=_CASSI_TEST_SIZE if standard_cassi else None,
+        scaling=_describe_scaling(collection.sources),
+        rgb_source=rgb_source,
+        mask_file=collection.mask_file,
+        test_size=_CASSI_TEST_SIZE if standard_cassi and croppable else None,
         generated=collection.generated,
-        notes=(*collection.notes, *collection.review(scenes)),
+        notes=(*collection.notes, *_note_sizes(collection, read), *_note_negatives(read)),
     )
-
-
-def content_digest(array: np.ndarray) -> str:
-    digest = hashlib.sha256(format_shape(array.shape).encode())
-    digest.update(np.ascontiguousarray(array, dtype="<f4").data)
-    return digest.hexdigest()[:16]
 
 
 def _scaled_cube(source: Source) -> Entry:
@@ -74,6 +59,7 @@ def _scaled_cube(source: Source) -> Entry:
         facts = {
             "digest": content_digest(cube.data),
             "wavelengths": None if cube.wavelengths is None else cube.wavelengths.tolist(),
+            "negative_share": np.count_nonzero(cube.data < 0) / cube.data.size,
         }
         with reading(source.files[0]):
             return source.scaling.apply(cube.data), facts
@@ -81,48 +67,67 @@ def _scaled_cube(source: Source) -> Entry:
     return cached(f"cube {source.name} {source.scaling.description} {source.options}", source.files, make)
 
 
-def _as_cube(entry: Entry) -> Cube:
-    return Cube(entry.array(), entry.facts["wavelengths"])
-
-
-def _cassi_cube(cube: Entry) -> Entry:
+def _standard_cassi_bands(cube: Entry) -> Entry:
     facts = cube.facts | {"wavelengths": list(CASSI_28)}
-    return cached("28 bands", [cube.file], lambda: (resample(_as_cube(cube), CASSI_28).data, facts))
+    return cached("28 bands", [cube.file], lambda: (resample(cube.as_cube(), CASSI_28).data, facts))
 
 
-def _all_have_images(sources: list[Source]) -> bool:
-    lacking = [source for source in sources if source.image is None]
-    if 0 < len(lacking) < len(sources):
+def _check_bands(
+    collection: Collection, source: Source, cube: Entry, first_source: Source, first: Entry
+) -> None:
+    bands, file = cube.shape[0], source.files[0]
+    if collection.bands not in (None, bands):
         raise FileError(
-            f"no RGB image for {some_of([source.name for source in lacking])}, though other scenes have one; "
-            "add the missing images, or simulate them all with --response FILE",
-            lacking[0].files[0].parent,
+            f"has {bands} bands, not {collection.name}'s {collection.bands}; use --dataset DIR", file
         )
-    return not lacking
-
-
-def _own_image(source: Source, cube: Entry) -> Entry:
-    image = source.image
-    assert image is not None
-    facts = {"source": "the scenes' own images"}
-    rgb = cached(f"image {image.name}", [on_disk(image)], lambda: (read_rgb(image), facts))
-    if rgb.shape[1:] != cube.shape[1:]:
-        sizes = format_shape(rgb.shape[1:]), format_shape(cube.shape[1:])
+    if bands != first.shape[0]:
         raise FileError(
-            "is {} pixels but its cube is {}; they must show the same pixels".format(*sizes), image
+            f"has {bands} bands but {first_source.name} has {first.shape[0]}; all scenes need the same", file
         )
-    return rgb
+    own, others = cube.facts["wavelengths"], first.facts["wavelengths"]
+    if own and others:
+        offset = np.abs(np.subtract(own, others)).max()
+        if offset > np.ptp(others) / max(bands - 1, 1) / 2:  # half the spacing of the bands
+            raise FileError(
+                f"its bands lie up to {offset:g} nm from {first_source.name}'s; all scenes need the same",
+                file,
+            )
 
 
-def _simulated_image(source: Source, cube: Entry, response: Path | None) -> Entry:
-    def render() -> tuple[np.ndarray, Facts]:
-        scaled = _as_cube(cube)
-        if not has_true_colour(scaled.wavelengths):
-            raise FileError("has no RGB image", source.files[0])
-        return minmax(render_srgb(scaled).transpose(2, 0, 1)), {"source": "simulated sRGB (CIE 1931, D65)"}
+def _refuse_content_on_both_sides(read: list[tuple[Source, Entry]]) -> None:
+    training = {cube.facts["digest"]: source for source, cube in read if source.side == "train"}
+    for source, cube in read:
+        if source.side == "test" and (twin := training.get(cube.facts["digest"])):
+            raise FileError(
+                f"test scene {source.name} has the same content as training scene {twin.name}; "
+                "no scene may be on both sides, so remove one",
+                source.files[0],
+            )
 
-    return cached("sRGB", [cube.file], render)
+
+def _describe_scaling(sources: list[Source]) -> str:
+    rules = {source.side: source.scaling.description for source in sources}
+    if len(set(rules.values())) == 1:
+        return rules["test"]
+    return "; ".join(f"{side}: {rule}" for side, rule in rules.items())
 
 
-def _check_same_bands(source: Source, cube: Entry, first_source: Source, first: Entry) -> None:
-    pass
+def _note_sizes(collection: Collection, read: list[tuple[Source, Entry]]) -> list[str]:
+    published = collection.published_size
+    sizes = [format_shape(cube.shape[1:]) for _, cube in read if cube.shape[1:] != published]
+    if published is None or not sizes:
+        return []
+    return [
+        f"{len(sizes)} of the {len(read)} scenes are thinned or resized to {some_of(sorted(set(sizes)))} from "
+        f"the published {format_shape(published)}, so scores are not comparable with published tables."
+    ]
+
+
+def _note_negatives(read: list[tuple[Source, Entry]]) -> list[str]:
+    shares = [cube.facts["negative_share"] for source, cube in read if source.scaling is MINMAX]
+    if not any(shares):
+        return []
+    return [
+        f"Negative values were set to 0 in {np.count_nonzero(shares)} of the {len(read)} scenes "
+        f"(up to {100 * max(shares):.2g} % of a scene's values)."
+    ]

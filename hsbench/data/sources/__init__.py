@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from hsbench.data.cube import Cube
-from hsbench.data.dataset import Scene
 from hsbench.data.files import File
+from hsbench.data.formats import files_read, read_with
+from hsbench.data.formats.hints import Hints
 from hsbench.data.scaling import MINMAX, Scaling
 
 
@@ -23,13 +25,27 @@ class Source:
     options: str = ""  # whatever else changes the result of `read`
 
 
+def file_source(
+    name: str,
+    path: Path,
+    hints: Hints,
+    side: str | None,
+    image: Path | None = None,
+    scaling: Scaling = MINMAX,
+) -> Source:
+    files = tuple(files_read(path, hints))
+    return Source(name, files, partial(read_with, path, hints), side, image, scaling, repr(hints))
+
+
 @dataclass(frozen=True)
 class Collection:
     name: str
-    sources: list[Source]
+    sources: list[Source]  # if none has a side, the split is seeded
     rgb_protocol: str = "tcssa"
+    has_images: bool = False  # its RGB input is its own images, never simulated unasked
     standard_cassi: bool = False  # for CASSI, use the 28 standard bands and the central 256 × 256
+    bands: int | None = None  # what its cubes must have
+    published_size: tuple[int, int] | None = None  # scenes of another size are noted
     mask_file: Path | None = None
     generated: bool = False
     notes: list[str] = field(default_factory=list)
-    review: Callable[[list[Scene]], list[str]] = lambda scenes: []  # notes that need the decoded scenes

@@ -6,8 +6,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from hsbench.data.cube import Cube, format_shape
-from hsbench.data.dataset import Scene
+from hsbench.data.cube import Cube
 from hsbench.data.download import download
 from hsbench.data.files import File, FileError, on_disk, reading, some_of, walk
 from hsbench.data.formats.band_images import stack_bands
@@ -16,7 +15,7 @@ from hsbench.data.sources import Collection, Source
 from hsbench.data.wavelengths import VISIBLE_31
 
 URL = "https://cave.cs.columbia.edu/old/databases/multispectral/zip/complete_ms_data.zip"
-SHA256 = "c22839ae5750e0f88451da40cc574b7c7de48f39fbfe0df44179f252afb91810"
+CHECKSUM = "sha256:c22839ae5750e0f88451da40cc574b7c7de48f39fbfe0df44179f252afb91810"
 TEST_SCENES = (
     "chart_and_stuffed_toy",
     "face",
@@ -33,8 +32,8 @@ _PICTURE = -1  # in place of a band number
 
 def find(data: Path | None) -> Collection:
     if data is None:
-        otherwise = "get complete_ms_data.zip from https://cave.cs.columbia.edu/repository/Multispectral"
-        data = download(URL, "complete_ms_data.zip", SHA256, otherwise)
+        by_hand = "get complete_ms_data.zip from https://cave.cs.columbia.edu/repository/Multispectral"
+        data = download(URL, "complete_ms_data.zip", CHECKSUM, by_hand)
     scenes = _group(list(walk(data)) if data.is_dir() else []) or _group(_archived(data))
     if not scenes:
         raise FileError(
@@ -46,7 +45,9 @@ def find(data: Path | None) -> Collection:
         notes.append(f"This is a partial copy of CAVE: {len(scenes)} of its {_SCENE_COUNT} scenes.")
     if missing := [name for name in TEST_SCENES if name not in scenes]:
         notes.append(f"Standard test scenes missing from this copy: {', '.join(missing)}.")
-    return Collection("cave", sources, standard_cassi=True, notes=notes, review=_note_sizes)
+    return Collection(
+        "cave", sources, has_images=True, standard_cassi=True, published_size=_SIZE, notes=notes
+    )
 
 
 def _archived(data: Path) -> list[File]:
@@ -87,13 +88,3 @@ def _source(name: str, parts: dict[int, File]) -> Source:
 
 def _read(bands: list[File]) -> Cube:
     return Cube(stack_bands(bands), VISIBLE_31)
-
-
-def _note_sizes(scenes: list[Scene]) -> list[str]:
-    sizes = [format_shape(scene.size) for scene in scenes if scene.size != _SIZE]
-    if not sizes:
-        return []
-    return [
-        f"{len(sizes)} of the {len(scenes)} scenes are thinned or resized to {some_of(sorted(set(sizes)))} "
-        f"from the published {format_shape(_SIZE)}, so scores are not comparable with published tables."
-    ]

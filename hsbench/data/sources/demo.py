@@ -17,7 +17,7 @@ _OBJECTS = 11
 _ROWS, _COLUMNS = np.mgrid[:_SIZE, :_SIZE].astype(np.float32)
 
 
-def find(data: Path | None) -> Collection:
+def find() -> Collection:
     sources = [
         Source(f"demo_{number}", files=(Path(__file__),), read=partial(generate, number), side=side)
         for number, side in enumerate(_SIDES, start=1)
