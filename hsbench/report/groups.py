@@ -86,7 +86,7 @@ class Group:
 
     @property
     def is_ranked(self) -> bool:
-        return not self.is_profile and self.row.preset not in ("", "smoke")
+        return self.row.preset not in ("", "smoke") and any(entry.row.scores for entry in self.entries)
 
 
 def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -46,7 +46,7 @@ def main_table(group: Group) -> Table:
         columns.append(text_column("Input", inputs, "Cost"))
     columns += _quoted(entries, ["params_m", "madds_g"] if group.is_profile else ["psnr"])
 
-    title = "Cost" if group.is_profile else "Ranking" if group.is_ranked else "Scores"
+    title = "Cost" if group.is_profile else "Ranking" if group.is_ranked else "Results"
     notes = wording.notes(group) + _sources(entries, "cost_source" if group.is_profile else "source")
     outside = sum(entry.competes for entry in entries) or None
     return Table(group.name, title, wording.main_caption(group), columns, notes, outside)

@@ -54,7 +54,7 @@ def test_seeds_show_their_mean_and_standard_deviation():
 
 def test_smoke_marks_nothing_and_shows_the_floor_on_the_same_pixels():
     rows = [floor(preset="smoke"), network("a", 9, preset="smoke", floor_psnr=27.5)]
-    columns = texts(tables(rows)["Scores"])
+    columns = texts(tables(rows)["Results"])
     assert "Rank" not in columns
     assert (columns["PSNR (dB)"], columns["Floor (dB)"]) == (["30.00", "9.00"], ["30.00", "27.50"])
 
