@@ -33,7 +33,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Ten
     padding = -features % (16 // query.element_size())
     if padding:
         query, key, value = (F.pad(x, (0, padding)) for x in (query, key, value))
-    bias = None if bias is None else bias.to(query.dtype)
+    if bias is not None:  # the CPU kernel refuses a bias that requires a gradient, even under no_grad
+        bias = (bias if torch.is_grad_enabled() else bias.detach()).to(query.dtype)
     return F.scaled_dot_product_attention(query, key, value, bias, scale=scale)[..., :features]
 
 

@@ -141,7 +141,7 @@ class DAUHST(nn.Module):
 
     def _check(self, measurement: Tensor, operator: Cassi) -> None:
         require_bands(operator, self.bands, "DAUHST")
-        rows, columns = operator.windows(measurement).shape[2:]
+        rows, columns = operator.mask.shape[2:]
         if (rows, columns) != (SIZE, SIZE):
             raise InputError(
                 f"DAUHST takes only {SIZE}×{SIZE} scenes, not {rows}×{columns}, because its position tables "

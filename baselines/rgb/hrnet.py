@@ -40,7 +40,7 @@ class GlobalBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv1, self.conv2 = Unit(width, width), Unit(width, width)
-        # The authors' code computes this gate and discards it. Only its weights are kept, so that theirs load.
+        # The authors' code computes this gate and discards it. Its weights stay, so that theirs load.
         narrow = width // 4
         sizes = {"0": (width, narrow), "2": (narrow, narrow), "4": (narrow, width)}
         self.fc = nn.ModuleDict({name: nn.Linear(*size, bias=False) for name, size in sizes.items()})

@@ -66,16 +66,18 @@ class ExecutedCount(TorchDispatchMode):
         self.products = 0  # convolutions, linear layers, matrix products, attention, FFTs
         self.multiplications = 0  # element-wise: all of them, or only those that a sum then reduces
         self.uncounted: set[str] = set()
+        self._indivisible: set[Any] = set()
         self._multiplied: WeakSet[torch.UntypedStorage] = WeakSet()
         self._unpadded_features = WeakIdKeyDictionary()  # padded tensor → its last axis before padding
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op.overloadpacket not in flop_registry:
+        if op not in self._indivisible and op.overloadpacket not in flop_registry:
             with self:  # composite operations, such as `linear`, arrive whole for inference tensors
                 out = op.decompose(*args, **kwargs)
             if out is not NotImplemented:
                 return out
+            self._indivisible.add(op)
         out = op(*args, **kwargs)
         if not op.is_view:
             self._count(op, args, kwargs, out)
@@ -100,7 +102,7 @@ class ExecutedCount(TorchDispatchMode):
             self.products += RULES[name](out, *args)
         elif self.element_wise and (name in MULTIPLYING or "alpha" in kwargs):
             self.multiplications += (args[0] if name == "linalg_vector_norm" else out).numel()
-        elif name == "sum" and args[0].untyped_storage() in self._multiplied:
+        elif name in ("sum", "mean") and args[0].untyped_storage() in self._multiplied:
             self.multiplications += args[0].numel()  # a convolution or product written out by hand
         elif not FREE.search(name) and (self.element_wise or not COUNTED_BY_FVCORE.search(name)):
             self.uncounted.add(name.lstrip("_"))
