@@ -1,10 +1,15 @@
-"""Heads of 31 channels stored in 32 lanes, so that every pixel starts on a 16-byte boundary."""
+"""The layout of TCSSA's maps: channels-last, and optionally padded from 31 to 32 lanes a head.
 
+Padding puts every pixel on a 16-byte boundary, which wide loads and cuDNN's tensor-core kernels need.
+"""
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 HEAD_SIZE = 31
 HEAD_LANES = 32
+MAX_CHANNELS = 256  # a Triton program holds all the channels of its pixels
 
 
 def pad_heads(tensor: Tensor, axis: int) -> Tensor:
@@ -19,3 +24,32 @@ def strip_heads(tensor: Tensor, *axes: int) -> Tensor:
         heads = tensor.movedim(axis, -1).unflatten(-1, (-1, HEAD_LANES))
         tensor = heads[..., :HEAD_SIZE].flatten(-2).movedim(-1, axis)
     return tensor
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def empty_map(like: Tensor) -> Tensor:
+    return torch.empty_like(like, memory_format=torch.channels_last)
+
+
+def channel_count(x: Tensor, padded: bool) -> int:
+    """C, if x is a B×C×H×W map that the block operators can take."""
+    if x.ndim != 4 or not x.is_floating_point() or not 0 < x.shape[1] <= MAX_CHANNELS:
+        raise ValueError(
+            f"x must be a floating-point B×C×H×W map of 1 to {MAX_CHANNELS} channels, "
+            f"not {x.dtype} of shape {tuple(x.shape)}."
+        )
+    if padded and x.shape[1] % HEAD_LANES:
+        raise ValueError(f"A padded map has a multiple of {HEAD_LANES} channels, not {x.shape[1]}.")
+    return x.shape[1]
+
+
+def check_operands(x: Tensor, shape: tuple[int, ...], **operands: Tensor) -> None:
+    for name, operand in operands.items():
+        if operand.shape != shape or operand.device != x.device:
+            raise ValueError(
+                f"{name} must have shape {tuple(shape)} on {x.device}, "
+                f"not {tuple(operand.shape)} on {operand.device}."
+            )

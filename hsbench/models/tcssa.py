@@ -11,11 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hsbench.errors import InputError
+from hsbench.kernels.backend import uses_triton
 from hsbench.kernels.feed_forward import gated_feed_forward
-from hsbench.kernels.lanes import HEAD_SIZE
+from hsbench.kernels.lanes import HEAD_SIZE, channels_last
 from hsbench.models.layers import ChannelNorm
 from hsbench.models.registry import Recipe, register_model
-from hsbench.models.tcssa_attention import CSA, CSSA, MDTA, Weights, convolution
+from hsbench.models.tcssa_attention import CSA, CSSA, MDTA, convolution
+from hsbench.models.tcssa_padding import WeightPadding, Weights, pad_channels, strip_channels
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "depth": (1, 2, 3, 4),
@@ -52,8 +54,8 @@ class Block(nn.Module):
             x, update = self.attn(x, self.norm1, weights, padded)
         else:
             update = None if self.attention == "none" else self.attn(self.norm1(x))
-        scale, shift = weights[self.norm2.weight], weights[self.norm2.bias]
-        w1, w2 = weights[self.fc1.weight].flatten(1), weights[self.fc2.weight].flatten(1)
+        scale, shift = weights(self.norm2), weights(self.norm2, "bias")
+        w1, w2 = weights(self.fc1).flatten(1), weights(self.fc2).flatten(1)
         return gated_feed_forward(x, update, scale, shift, w1, self.eca.weight.flatten(), w2, padded)
 
 
@@ -64,7 +66,7 @@ class Encoder(nn.Module):
         self.block = block
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        return self.block(_convolve(x, weights[self.conv.weight]), weights)
+        return self.block(_convolve(x, weights(self.conv)), weights)
 
 
 class Decoder(nn.Module):
@@ -76,12 +78,12 @@ class Decoder(nn.Module):
 
     def join(self, x: Tensor, skip: Tensor, weights: Weights) -> Tensor:
         """`down` on the concatenation of x and skip, without forming it."""
-        for_x, for_skip = weights[self.down.weight].flatten(1).chunk(2, dim=1)
+        for_x, for_skip = weights(self.down).flatten(1).chunk(2, dim=1)
         joined = F.linear(x.permute(0, 2, 3, 1), for_x) + F.linear(skip.permute(0, 2, 3, 1), for_skip)
         return joined.permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor, weights: Weights) -> Tensor:
-        return _convolve(self.block(x, weights), weights[self.conv.weight])
+        return _convolve(self.block(x, weights), weights(self.conv))
 
 
 def _check_options(**options: Any) -> None:
@@ -124,7 +126,7 @@ class TCSSA(nn.Module):
         _check_options(
             depth=depth, attention=attention, stride=stride, alpha_before_softmax=alpha_before_softmax
         )
-        self.bands, self.attention = bands, attention
+        self.bands = bands
 
         def block(width: int) -> Block:
             return Block(width, attention, stride, alpha_before_softmax)
@@ -135,18 +137,27 @@ class TCSSA(nn.Module):
         self.mid = convolution(widths[-1], widths[-1], 3)
         self.dec = nn.ModuleList(Decoder(a, block(max(a // 2, HEAD_SIZE))) for a in reversed(widths))
         self.conv_out = convolution(HEAD_SIZE, bands, 3)
+        self.padding = WeightPadding(self) if attention == "cssa" else None
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return self._run(rgb.contiguous(memory_format=torch.channels_last), {p: p for p in self.parameters()})
+        if rgb.ndim != 4 or rgb.shape[1] != 3:
+            raise InputError(f"tcssa takes a batch × 3 × rows × columns tensor, not {tuple(rgb.shape)}.")
+        if self.padding is None or not uses_triton(rgb.device, rgb.dtype):
+            return self._run(channels_last(rgb), Weights({}))
+
+        autocast = not rgb.is_meta and torch.is_autocast_enabled(rgb.device.type)
+        dtype = torch.get_autocast_dtype(rgb.device.type) if autocast else rgb.dtype
+        cube = self._run(channels_last(pad_channels(rgb.to(dtype), 1)), self.padding(self, dtype))
+        return channels_last(strip_channels(cube, self.bands))
 
     def _run(self, rgb: Tensor, weights: Weights) -> Tensor:
-        x = stem = _convolve(rgb, weights[self.conv_in.weight])
+        x = stem = _convolve(rgb, weights(self.conv_in))
         skips = []
         for encoder in self.enc:
             x = encoder(x, weights)
             skips.append(x)
-        x = _convolve(x, weights[self.mid.weight])
+        x = _convolve(x, weights(self.mid))
         for decoder in self.dec:
             x = decoder.join(x, skips.pop(), weights)  # a step of its own, which frees both inputs
             x = decoder(x, weights)
-        return _convolve(x, weights[self.conv_out.weight]) + stem
+        return _convolve(x, weights(self.conv_out)) + stem

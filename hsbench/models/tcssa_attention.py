@@ -8,8 +8,7 @@ from hsbench.kernels import cssa
 from hsbench.kernels.cssa.reference import TAPS, fold_taps, unfold_taps
 from hsbench.kernels.lanes import HEAD_SIZE
 from hsbench.kernels.position import norm_and_position
-
-Weights = dict[Tensor, Tensor]  # each parameter, and the tensor that stands for it in this forward pass
+from hsbench.models.tcssa_padding import Weights
 
 
 def convolution(inputs: int, outputs: int, size: int, groups: int = 1) -> nn.Conv2d:
@@ -36,11 +35,9 @@ class CSSA(nn.Module):
 
     def forward(self, x: Tensor, norm: nn.LayerNorm, weights: Weights, padded: bool) -> tuple[Tensor, Tensor]:
         """x plus the position term of norm(x), and the attention over norm(x)."""
-        scale, shift, filter1, filter2 = (
-            weights[p] for p in (norm.weight, norm.bias, self.pos1.weight, self.pos2.weight)
-        )
-        normed, skip = norm_and_position(x, scale, shift, filter1, filter2, padded)
-        wq, wk, wv = (_tap_matrices(weights[layer.weight]) for layer in (self.q, self.k, self.v))
+        scale, shift = weights(norm), weights(norm, "bias")
+        normed, skip = norm_and_position(x, scale, shift, weights(self.pos1), weights(self.pos2), padded)
+        wq, wk, wv = (_tap_matrices(weights(layer)) for layer in (self.q, self.k, self.v))
         return skip, cssa(
             normed, wq, wk, wv, self.alpha, self.stride, self.alpha_before_softmax, head_size=HEAD_SIZE
         )

@@ -1,5 +1,32 @@
 """What a TCSSA block computes after its attention: a two-layer perceptron with a channel gate."""
 
-from hsbench.kernels.feed_forward.reference import gated_feed_forward
+from torch import Tensor
 
-__all__ = ["gated_feed_forward"]
+from hsbench.kernels import backend
+from hsbench.kernels.feed_forward import binding, reference
+from hsbench.kernels.lanes import channel_count, check_operands
+
+
+def gated_feed_forward(
+    x: Tensor,
+    update: Tensor | None,
+    scale: Tensor,
+    shift: Tensor,
+    w1: Tensor,
+    gate_taps: Tensor,
+    w2: Tensor,
+    padded: bool = False,
+) -> Tensor:
+    """y + w2·GELU(gate·u) at each pixel of a B×C×H×W map, where y = x + update and u = w1·GELU(LayerNorm(y)).
+
+    The gate is the sigmoid of a three-tap filter, run along the channels of u's mean over the image.
+    With `padded`, every 32nd channel is left out and comes back zero.
+    """
+    channels = channel_count(x, padded)
+    check_operands(x, (channels,), scale=scale, shift=shift)
+    check_operands(x, (channels, channels), w1=w1, w2=w2)
+    check_operands(x, (3,), gate_taps=gate_taps)
+    if update is not None:
+        check_operands(x, x.shape, update=update)
+    operands = x, update, scale, shift, w1, gate_taps, w2, padded
+    return backend.dispatch(binding.gated_feed_forward, reference.gated_feed_forward, *operands)
