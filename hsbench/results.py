@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from hsbench.atomic import write_text
-from hsbench.errors import InputError
+from hsbench.errors import InputError, check_format_version
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
@@ -114,12 +114,12 @@ def load_rows(folder: Path) -> list[Row]:
         raise InputError(f"{folder} holds no {RESULTS_FILE}; give the --out folder of run, profile or eval.")
     try:
         stored = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = stored["format_version"]
-        if version <= FORMAT_VERSION:
-            return [_row(fields) for fields in stored["rows"]]
+        check_format_version(path, stored["format_version"], FORMAT_VERSION)
+        return [_row(fields) for fields in stored["rows"]]
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not a results file: {error}") from error
-    raise InputError(f"{path} has format version {version}; upgrade hsbench to read it.")
 
 
 def _row(fields: dict) -> Row:

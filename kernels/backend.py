@@ -26,7 +26,7 @@ class BackendError(RuntimeError):
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """`auto` is Triton on CUDA and PyTorch elsewhere; `triton` runs Triton or raises; `reference` is PyTorch."""
+    """`auto` is Triton on CUDA, else PyTorch; `triton` runs Triton or raises; `reference` is PyTorch."""
     global _backend
     if name not in BACKENDS:
         raise ValueError(f"Unknown back end {name!r}; choose from {', '.join(BACKENDS)}.")

@@ -35,3 +35,36 @@ def real_data():
     if "HSBENCH_TEST_DATA" not in os.environ:
         pytest.skip("needs real data: set HSBENCH_TEST_DATA (see CONTRIBUTING.md)")
     return Path(os.environ["HSBENCH_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def hsbench(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder. Models that it registers do not outlive the test."""
+    from hsbench.cli import main
+    from hsbench.models import registry
+    from support.commands import Outcome, words
+
+    registry.list_models()
+    monkeypatch.setattr(registry, "_SPECS", dict(registry._SPECS))
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        with pytest.raises(SystemExit) as ending:
+            main(words(command))
+        return Outcome(ending.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a tiny run's time, and has tests of its own."""
+    monkeypatch.setattr("hsbench.report.figures.all_pictures", lambda *_: [])
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    """The folder `scenes`: four training and two test cubes of 6 × 24 × 28."""
+    from support.commands import write_scenes
+
+    return write_scenes(tmp_path / "scenes")

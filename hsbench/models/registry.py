@@ -14,9 +14,9 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from torch import nn
 
@@ -40,21 +40,22 @@ class Recipe:
     betas: tuple[float, float] = (0.9, 0.999)
     augment: bool = True  # quarter turns and flips
     mosaic: bool = False  # half of each batch is 2×2 mosaics of half-size crops
+    warmup: float = 0.0  # share of the steps over which the rate rises from zero
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     name: str
     build: Callable[..., nn.Module]  # build(bands, **options)
-    task: str
     title: str
-    recipe: Recipe  # what the `paper` preset follows
-    in_all: bool  # part of `--models all`
-    floor: bool  # the task's method that needs no gradient training
-    fused: bool  # has fused kernels of its own, so `profile` gives it a row for each back end
-    smallest_size: int  # side of the smallest square image that it takes
-    fixed_size: bool  # takes that size only
-    note: str  # printed under every table that holds the model
+    task: str = "rgb"
+    recipe: Recipe = Recipe()  # what the `paper` preset follows
+    in_all: bool = True  # part of `--models all`
+    floor: bool = False  # the task's method that needs no gradient training
+    fused: bool = False  # has fused kernels of its own, so `profile` gives it a row for each back end
+    smallest_size: int = 1  # side of the smallest square image that it takes
+    fixed_size: bool = False  # takes that size only
+    note: str = ""  # printed under every table that holds the model
 
     @property
     def options(self) -> dict[str, Any]:
@@ -62,30 +63,49 @@ class ModelSpec:
         parameters = inspect.signature(self.build).parameters.values()
         return {p.name: p.default for p in parameters if p.name != "bands" and p.default is not p.empty}
 
+    @property
+    def definition(self) -> Callable[..., nn.Module]:
+        return self.build.func if isinstance(self.build, partial) else self.build
+
+    @property
+    def built_in(self) -> bool:
+        return self.definition.__module__.startswith("hsbench.")
+
+    def nearest_size(self, side: int) -> int:
+        return self.smallest_size if self.fixed_size else max(side, self.smallest_size)
+
+    def check_size(self, size: tuple[int, ...], what: str) -> None:
+        side = self.smallest_size
+        if min(size) < side or (self.fixed_size and max(size) != side):
+            limit = "only" if self.fixed_size else "or more"
+            raise InputError(
+                f"{self.name} takes {side}x{side} pixels {limit}, not {what} of {size[0]}x{size[1]}."
+            )
+
 
 _SPECS: dict[str, ModelSpec] = {}
 
 
-def register_model(
-    name: str | None = None,
-    *,
-    task: str = "rgb",
-    title: str | None = None,
-    recipe: Recipe | None = None,
-    in_all: bool = True,
-    floor: bool = False,
-    fused: bool = False,
-    smallest_size: int = 1,
-    fixed_size: bool = False,
-    note: str = "",
-) -> Callable[[Builder], Builder]:
-    """Register `build(bands, **options)`, a function or an `nn.Module` class, under `name` or its own."""
+@overload
+def register_model(name: Builder, /) -> Builder: ...
+@overload
+def register_model(name: str | None = None, **details: Any) -> Callable[[Builder], Builder]: ...
+def register_model(name: Any = None, **details: Any) -> Any:
+    """Register `build(bands, **options)`, a function or an `nn.Module` class, under `name` or its own.
+
+    `details` are fields of `ModelSpec`: `task`, `title`, `recipe`, `smallest_size` and so on.
+    """
+    if callable(name):
+        return register_model()(name)
 
     def register(build: Builder) -> Builder:
         key = name or build.__name__
-        _SPECS[key] = ModelSpec(
-            key, build, task, title or key, recipe or Recipe(), in_all, floor, fused, smallest_size, fixed_size, note
-        )
+        spec = ModelSpec(key, build, **{"title": key, **details})
+        if spec.task not in DEFAULT_BANDS:
+            raise InputError(f"The task of {key} is {spec.task!r}; choose from {', '.join(DEFAULT_BANDS)}.")
+        if not spec.built_in and key in list_models() and _SPECS[key].built_in:
+            raise InputError(f"{key} is the name of a built-in model; give yours another.")
+        _SPECS[key] = spec
         return build
 
     return register
@@ -108,5 +128,7 @@ def model_spec(name: str) -> ModelSpec:
     names = list_models()
     if name not in names:
         nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0)
-        raise InputError(f"No model is named {name!r}. Nearest: {', '.join(nearest)}. `hsbench list` shows all.")
+        raise InputError(
+            f"No model is named {name!r}. Nearest: {', '.join(nearest)}. `hsbench list` shows all."
+        )
     return _SPECS[name]

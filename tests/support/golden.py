@@ -17,7 +17,9 @@ def expected(name):
 
 
 def key_shapes(name):
-    return {key: tuple(shape) for key, shape in json.loads((FOLDER / f"{name}.keys.json").read_text()).items()}
+    return {
+        key: tuple(shape) for key, shape in json.loads((FOLDER / f"{name}.keys.json").read_text()).items()
+    }
 
 
 def uniform(name, shape):

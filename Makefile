@@ -1,0 +1,31 @@
+# `make demo` and `make test` create the environment on first use. SYSTEM_PYTHON is 3.11 or later.
+SYSTEM_PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+# gpu-check installs nothing: it takes the environment if there is one, else the system's Python.
+PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(SYSTEM_PYTHON))
+
+.PHONY: demo test lint wheel-check
+
+demo: $(INSTALLED)
+	$(BIN)/hsbench run --models all --dataset demo
+
+test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel-check: $(INSTALLED)
+	$(BIN)/python tests/check_wheel.py
+
+$(INSTALLED): pyproject.toml
+	$(SYSTEM_PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+include tests/benchmarks/gpu-check.mk

@@ -1,0 +1,3 @@
+from hsbench.cli import main
+
+main()

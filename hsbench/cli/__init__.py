@@ -1,0 +1,36 @@
+"""The command line: argument parsing and printing only."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from hsbench.cli.commands import app
+from hsbench.errors import InputError
+from hsbench.progress import console
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        app(arguments, prog_name="hsbench", obj=arguments)
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except (RuntimeError, MemoryError) as error:
+        from hsbench.execution import is_out_of_memory
+        from hsbench.kernels import BackendError
+
+        if not (isinstance(error, BackendError) or is_out_of_memory(error)):
+            raise
+        _fail(str(error) if isinstance(error, BackendError) else "Out of memory.")
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fail(message: str) -> NoReturn:
+    console.quiet = False
+    console.print(f"Error: {' '.join(message.splitlines())}", soft_wrap=True)
+    sys.exit(1)

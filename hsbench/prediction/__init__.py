@@ -1,0 +1,1 @@
+"""Cubes from photographs and CASSI captures."""

@@ -1,0 +1,1 @@
+"""Whole jobs: models taken through training, scoring and costing, into an output folder."""

@@ -1,0 +1,1 @@
+"""Presets, patches, losses and the one training loop."""

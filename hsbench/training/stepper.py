@@ -1,0 +1,101 @@
+"""One optimiser step at the global batch, however it is split over passes and processes."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from hsbench.execution import Execution, is_out_of_memory
+from hsbench.models.registry import Recipe
+from hsbench.progress import say
+from hsbench.tasks import Task
+from hsbench.training.losses import Objective
+from hsbench.training.presets import learning_rate
+from hsbench.training.world import World
+
+
+class Stepper:
+    def __init__(
+        self, model: nn.Module, task: Task, recipe: Recipe, seed: int, execution: Execution, world: World
+    ) -> None:
+        self.task, self.recipe, self.seed, self.execution, self.world = task, recipe, seed, execution, world
+        self.micro_batch = recipe.batch_size
+        self.objective: nn.Module = Objective(model, recipe.loss)
+        if execution.compile:
+            self.objective.compile()
+        self.optimizer = _optimizer(model, recipe)
+        # A model's own optimiser may give its groups different rates; the schedule scales them all.
+        self.rate_factors = [group["lr"] / recipe.lr for group in self.optimizer.param_groups]
+        self.scaler = torch.GradScaler(execution.device.type, enabled=execution.dtype == "float16")
+
+    def step(self, step: int, patches: Tensor, draws: np.ndarray) -> Tensor:
+        """Train on this rank's share of the batch, and return its share of the loss."""
+        if self.world.size > 1 and not isinstance(self.objective, DistributedDataParallel):
+            self._distribute(step, patches, draws)
+        loss = self._accumulate_within_memory(step, patches, draws)
+        for group, factor in zip(self.optimizer.param_groups, self.rate_factors, strict=True):
+            group["lr"] = factor * learning_rate(self.recipe, step)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss
+
+    def _distribute(self, step: int, patches: Tensor, draws: np.ndarray) -> None:
+        # Under DDP a rank cannot retry alone. So it first finds its micro-batch, leaving room for Adam's two
+        # moments, DDP's buckets and the communication buffers.
+        room = 3 * sum(parameter.numel() for parameter in self.objective.parameters()) + 2**27
+        reserved = torch.empty(room, device=self.execution.device)
+        self._accumulate_within_memory(step, patches, draws)
+        del reserved
+        self.execution.release_memory()
+        # Buffers are not broadcast at each pass, because ranks may make different numbers of passes.
+        self.objective = DistributedDataParallel(
+            self.objective, broadcast_buffers=False, find_unused_parameters=True
+        )
+
+    def _accumulate_within_memory(self, step: int, patches: Tensor, draws: np.ndarray) -> Tensor:
+        while True:
+            try:
+                return self._accumulate(step, patches, draws)
+            except Exception as error:
+                tried = min(self.micro_batch, len(patches))
+                if (
+                    not is_out_of_memory(error)
+                    or tried == 1
+                    or isinstance(self.objective, DistributedDataParallel)
+                ):
+                    raise
+            self.micro_batch = (tried + 1) // 2
+            self.execution.release_memory()
+            say(f"Out of memory; accumulating the same batch {self.micro_batch} patches at a time.")
+
+    def _accumulate(self, step: int, patches: Tensor, draws: np.ndarray) -> Tensor:
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.seed, step, self.world.rank]).generate_state(1)[0])
+        )
+        self.optimizer.zero_grad()
+        total = torch.zeros((), device=patches.device)
+        for start in range(0, len(patches), self.micro_batch):
+            part = slice(start, start + self.micro_batch)
+            inputs, target = self.task.training_pair(patches[part], draws[part])
+            objective, more_to_come = self.objective, part.stop < len(patches)
+            with (
+                objective.no_sync()
+                if more_to_come and isinstance(objective, DistributedDataParallel)
+                else nullcontext()
+            ):
+                with self.execution.autocast():
+                    loss = objective(inputs, target) * (len(target) / self.recipe.batch_size)
+                self.scaler.scale(loss * self.world.size).backward()  # DDP averages over ranks
+            total += loss.detach()
+        return total
+
+
+def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    own = getattr(model, "make_optimizer", None)
+    if own is not None:
+        return own(recipe.lr)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    fused = all(parameter.is_floating_point() for parameter in parameters)
+    return torch.optim.Adam(parameters, recipe.lr, recipe.betas, fused=fused)

@@ -1,0 +1,78 @@
+"""Build the wheel, install it into a new environment outside the checkout, and use it: `make wheel-check`."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+def build_wheel(scratch):
+    # From a copy, so that no stale build folder takes part.
+    source = scratch / "source"
+    for folder in ("hsbench", "kernels", "baselines"):
+        shutil.copytree(CHECKOUT / folder, source / folder, symlinks=True)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(CHECKOUT / file, source)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, source], check=True
+    )
+    return next(scratch.glob("*.whl"))
+
+
+def check_contents(wheel):
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    wanted = set()
+    for folder, prefix in (("hsbench", ""), ("kernels", "hsbench/"), ("baselines", "hsbench/")):
+        files = (path for path in (CHECKOUT / folder).rglob("*") if path.is_file())
+        wanted |= {
+            prefix + path.relative_to(CHECKOUT).as_posix()
+            for path in files
+            if "__pycache__" not in path.parts
+        }
+    assert packed == wanted, f"missing: {wanted - packed}; extra: {packed - wanted}"
+
+
+def install(wheel, environment):
+    venv.create(environment)
+    python = environment / "bin" / "python"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", wheel], check=True
+    )
+    # Dependencies are borrowed, as torch takes gigabytes. A folder added this way has its own .pth files
+    # ignored, so the editable install of the checkout stays invisible.
+    packages = next(environment.glob("lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+
+def check_commands(scratch):
+    photo = np.random.default_rng(0).integers(0, 256, (40, 50, 3), dtype=np.uint8)
+    Image.fromarray(photo).save(scratch / "photo.jpg")
+    for command in ("predict photo.jpg", "run --models tcssa,rdfnet --out run"):
+        done = subprocess.run(
+            [scratch / "environment/bin/hsbench", *command.split()],
+            cwd=scratch,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        assert "warn" not in done.stderr.lower(), done.stderr
+    assert (scratch / "predictions/photo.mat").is_file()
+    assert "tcssa (pretrained)" in (scratch / "run/report.html").read_text()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        wheel = build_wheel(Path(name))
+        check_contents(wheel)
+        install(wheel, Path(name, "environment"))
+        check_commands(Path(name))
+    print(f"{wheel.name} holds every file, and run and predict work from it.")

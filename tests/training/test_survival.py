@@ -1,0 +1,104 @@
+"""Real processes, real signals."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from hsbench.results import load_rows
+from hsbench.training.checkpoint import read_checkpoint
+from support.commands import words
+
+pytestmark = [
+    pytest.mark.usefixtures("scenes", "no_figures"),
+    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals"),
+]
+TINY = "--dataset scenes --preset quick --patch-size 8 --device cpu"
+RUN = f"run --models OWN:tiny,OWN:noisy {TINY} --steps 80 --validation 1 --checkpoint-seconds 0"
+
+
+def start(command, launcher=(), **options):
+    arguments = [sys.executable, *launcher, "-m", "hsbench", *words(command)]
+    environment = os.environ | {"PAUSE": "0.02", "OMP_NUM_THREADS": str(torch.get_num_threads())}
+    return subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True, **options)
+
+
+def saved_steps():
+    stored = read_checkpoint(Path("broken/weights/noisy/seed-0/checkpoint.pt"))
+    return len(stored["history"]["losses"]) if stored else 0
+
+
+def assert_same_weights(one, other, **tolerance):
+    files = sorted(path.relative_to(one) for path in Path(one).rglob("*.safetensors"))
+    assert files
+    assert files == sorted(path.relative_to(other) for path in Path(other).rglob("*.safetensors"))
+    for file in files:
+        torch.testing.assert_close(load_file(one / file), load_file(other / file), **tolerance)
+
+
+def test_a_run_killed_at_random_moments_ends_bit_identical(hsbench):
+    moments = random.Random(0)
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+        before, process = saved_steps(), start(f"{RUN} --out broken")
+        while saved_steps() <= before:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.02)
+        time.sleep(moments.uniform(0, 0.15))
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == (-number if number == signal.SIGKILL else 130)
+
+    resumed = hsbench(f"{RUN} --out broken")
+    assert "tiny: finished already" in resumed.err
+    assert "noisy: resuming after step" in resumed.err
+    hsbench(f"{RUN} --out unbroken")
+    assert_same_weights("broken", "unbroken", rtol=0, atol=0)
+    for ours, theirs in zip(load_rows(Path("broken")), load_rows(Path("unbroken")), strict=True):
+        assert (ours.scores, ours.best_scores, ours.curve) == (
+            theirs.scores,
+            theirs.best_scores,
+            theirs.curve,
+        )
+    assert not list(Path("broken").rglob(".partial-*"))
+
+
+def test_a_full_disk_stops_the_run_and_the_same_command_finishes_it(hsbench):
+    import resource
+
+    command = f"train --models OWN:tiny --model-option width=2,400 {TINY} --steps 4 --checkpoint-seconds 0"
+    hsbench(f"{command} --out unbroken")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (50_000, limits[1])
+    )  # the kernel refuses the wide model's files
+    try:
+        outcome = hsbench(f"{command} --out broken")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert outcome.refused("File too large")
+    assert len(list(Path("broken").rglob("last.safetensors"))) == 1
+    assert hsbench(f"{command} --out broken").status == 0
+    assert_same_weights("broken", "unbroken", rtol=0, atol=0)
+
+
+def test_two_ranks_train_as_one_process_does(hsbench):
+    # An uneven split, with accumulation on one rank. RDFNet and HRNet have unused parameters.
+    models = "OWN:sgd_tcssa,OWN:sgd_rdfnet,OWN:sgd_hrnet"
+    command = f"run --models {models} {TINY} --preset smoke --steps 2 --batch-size 3 --lr 0.1 --validation 1"
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    process = start(f"{command} --micro-batch 1 --out two", torchrun)
+    log = process.communicate()[1]
+    assert process.returncode == 0, log
+    assert log.count("Writing to two") == 1
+    hsbench(f"{command.replace('run', 'train', 1)} --out one")
+    assert {row.world_size for row in load_rows(Path("two")) if row.kind == "network"} == {2}
+    for name in ("sgd_tcssa", "sgd_rdfnet", "sgd_hrnet"):
+        assert_same_weights(f"one/weights/{name}", f"two/weights/{name}", rtol=0, atol=1e-6)
