@@ -45,7 +45,9 @@ PROTOCOLS = {
 }
 
 
-def get_protocol(name: str) -> Protocol:
+def get_protocol(name: str | Protocol) -> Protocol:
+    if isinstance(name, Protocol):
+        return name
     if name not in PROTOCOLS:
         raise InputError(f"There is no protocol {name!r}; choose from {', '.join(PROTOCOLS)}.")
     return PROTOCOLS[name]

@@ -16,11 +16,11 @@ KEYS = ("psnr", "rmse", "mrae", "ssim", "sam", "sam_cube")
 LARGEST_TARGET = 16  # highlights pass 1, but only unscaled counts get here
 
 # Values handled at once: few enough to stay in a CPU's cache, and enough to fill a GPU.
-CPU_TILE, GPU_TILE = 2**16, 2**23
+CPU_TILE, GPU_TILE = 2**17, 2**23
 
 
 @torch.no_grad()
-def evaluate(prediction: Array, target: Array, protocol: str = "tcssa") -> dict[str, float]:
+def evaluate(prediction: Array, target: Array, protocol: str | Protocol = "tcssa") -> dict[str, float]:
     """Score each image against its target, then average. Angles are in degrees, and full scale is 1.
 
     Both are batch × bands × rows × columns, or one cube. A prediction that holds NaN or infinity gets NaN for
@@ -38,7 +38,7 @@ def evaluate(prediction: Array, target: Array, protocol: str = "tcssa") -> dict[
     return {key: fmean(image[key] for image in images) for key in KEYS}
 
 
-def floored_share(target: Array, protocol: str = "tcssa") -> float:
+def floored_share(target: Array, protocol: str | Protocol = "tcssa") -> float:
     """The share of scored target values that MRAE replaces with `MRAE_FLOOR`."""
     rules = get_protocol(protocol)
     targets = _crop(_batch(target, "target"), rules)
@@ -50,7 +50,7 @@ def _batch(values: Array, role: str) -> torch.Tensor:
     if not isinstance(values, torch.Tensor):
         values = np.asarray(values)
         # torch shares neither read-only, byte-swapped nor reversed arrays.
-        values = torch.from_numpy(np.require(values, np.result_type(values, np.float32), "CW"))
+        values = torch.from_numpy(np.require(values, np.result_type(values, np.float32), ["C", "W"]))
     if values.ndim not in (3, 4) or values.numel() == 0:
         raise InputError(
             f"The {role} has shape {tuple(values.shape)}; give bands × rows × columns, or a batch of them."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hsbench.data.rendering import has_true_colour
@@ -129,13 +130,14 @@ def _curves(group: Group) -> Picture | None:
     validated = any(point.validation_psnr is not None for entry in trained for point in entry.row.curve)
     panels = {"loss": "Training loss"} | ({"validation_psnr": "Validation PSNR (dB)"} if validated else {})
     figure = Figure((PAGE_WIDTH, 2.5), layout="constrained")
-    lines = {}
+    lines: dict[str, Line2D] = {}
     for index, (key, label) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), index, xlabel="Step", ylabel=label)
         for entry in trained:
             for row in entry.rows:
                 known = [(point.step, value) for point in row.curve if (value := getattr(point, key))]
-                style = line_style(group.entries.index(entry)) | {"marker": "." if len(known) < 6 else ""}
+                style = line_style(group.entries.index(entry))
+                style["marker"] = "." if len(known) < 6 else ""
                 line = axes.plot(*np.reshape(known, (-1, 2)).T, lw=0.9, **style)[0]
                 lines.setdefault(entry.label, line)
         axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=EngFormatter(sep=""))

@@ -25,7 +25,7 @@ def label_points(
     per_pixel = 72 / axes.figure.dpi
     to_points = axes.transData + Affine2D().scale(per_pixel)
     centres = to_points.transform(places)
-    frame = axes.get_window_extent().extents * per_pixel
+    frame = np.multiply(axes.get_window_extent().extents, per_pixel)
     markers = _boxes(centres, 0.9 * radii[:, None])
     paths = [to_points.transform(line) for line in lines]
     strokes = np.vstack([np.empty((0, 2)), *(np.linspace(p[:-1], p[1:], 60).reshape(-1, 2) for p in paths)])
@@ -35,7 +35,7 @@ def label_points(
     texts = [axes.text(0, 0, label, fontsize=6.5, ha="center", va="center", zorder=5) for label in labels]
     boxes, leaders, costs = [], [], []  # each by name, then by candidate
     for index, (text, centre, radius) in enumerate(zip(texts, centres, radii, strict=True)):
-        half = text.get_window_extent().size * per_pixel / 2 + (1, 0.4)
+        half = np.multiply(text.get_window_extent().size, per_pixel / 2) + np.array([1, 0.4])
         tips = centre + DIRECTION * (radius + DISTANCE)[:, None]
         box = _boxes(tips + (2.5 * DIRECTION).clip(-1, 1) * half, half)
         leader = np.linspace(centre + DIRECTION * (0 if touches[index] else radius), tips, 20, axis=1)
@@ -63,7 +63,7 @@ def label_points(
 
     to_data = to_points.inverted().transform
     for index, place in chosen.items():
-        texts[index].set_position(to_data(boxes[index][place].reshape(2, 2).mean(0)))
+        texts[index].set_position(tuple(to_data(boxes[index][place].reshape(2, 2).mean(0))))
         if touches[index] or DISTANCE[place] > _DISTANCES[0]:
             x, y = to_data(leaders[index][place][[0, -1]]).T
             axes.plot(x, y, color=GREY, lw=0.5, zorder=4, scalex=False, scaley=False)

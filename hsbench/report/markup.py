@@ -63,15 +63,19 @@ class Verbatim(str):
 
 
 _ESCAPES: dict[str, Callable[[object], str]] = {"md": markdown_text, "tex": latex_text}
+_LATEX_DELIMITERS: dict[str, Any] = {  # braces belong to LaTeX
+    "block_start_string": "<%",
+    "block_end_string": "%>",
+    "variable_start_string": "<<",
+    "variable_end_string": ">>",
+}
 
 
 @cache
 def _environment(suffix: str) -> Environment:
     escape = _ESCAPES.get(suffix)
-    # Braces belong to LaTeX.
-    delimiters = ("<%", "%>", "<<", ">>", "<#", "#>") if suffix == "tex" else ()
     environment = Environment(
-        *delimiters,
+        **(_LATEX_DELIMITERS if suffix == "tex" else {}),
         loader=PackageLoader("hsbench.report"),
         autoescape=escape is None,
         finalize=escape and (lambda value: value if isinstance(value, Verbatim) else escape(value)),

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -118,7 +118,7 @@ def tradeoff_figure(group: Group, bubbles: list[Bubble], measure: Measure) -> tu
             kind, marker, colour = f"mode: {own_mode}", "s", ORANGE
         else:
             kind, marker, colour = f"mode: {mode}" if any(other_mode) else "", "o", BLUE
-        look = {"marker": marker, "ls": "", "mec": colour, "mew": 0.8, "mfc": (colour, 0.45)}
+        look: dict[str, Any] = {"marker": marker, "ls": "", "mec": colour, "mew": 0.8, "mfc": (colour, 0.45)}
         axes.plot(*bubble[:2], ms=math.sqrt(area) * (1 if marker == "o" else 0.886), zorder=3, **look)
         axes.plot(*bubble[:2], ".", ms=2, mew=0, color=INK, zorder=4)
         keys[kind] = Line2D([], [], ms=5, **look)

@@ -116,5 +116,14 @@ def _draw_top(top: SubFigure, cubes: list[Cube], wavelengths: np.ndarray | None,
             axes.plot(x[order], spectrum, color=style["color"], lw=2.6, alpha=0.3)
     if len(cubes) > 1:
         keys["truth"] = Line2D([], [], color=GREY, lw=2.6, alpha=0.4)
-    layout = {"loc": "upper left", "bbox_to_anchor": (1, 1.04), "ncols": legend_columns, "handlelength": 1.4}
-    axes.legend(keys.values(), keys, title="row, column", fontsize=6, title_fontsize=6, **layout)
+    axes.legend(
+        keys.values(),
+        keys,
+        title="row, column",
+        loc="upper left",
+        bbox_to_anchor=(1, 1.04),
+        ncols=legend_columns,
+        handlelength=1.4,
+        fontsize=6,
+        title_fontsize=6,
+    )

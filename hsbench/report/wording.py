@@ -101,9 +101,9 @@ def notes(group: Group) -> list[str]:
         )
     said = dict.fromkeys((row.model, note) for entry in entries for row in entry.rows for note in row.notes)
     models = {entry.row.model for entry in entries}
-    for same in partition(said, lambda pair: pair[1]):
-        whose = "" if len(same) == len(models) else f"{_listed(model for model, _ in same)}: "
-        lines.append(whose + same[0][1])
+    for pairs in partition(said, lambda pair: pair[1]):
+        whose = "" if len(pairs) == len(models) else f"{_listed(model for model, _ in pairs)}: "
+        lines.append(whose + pairs[0][1])
     return lines
 
 

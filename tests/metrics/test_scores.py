@@ -72,7 +72,7 @@ def test_ntire2022_drops_the_border_clips_only_psnr_and_divides_by_dark_values()
     wanted["psnr"] = peak_signal_noise_ratio(t[inner].clip(0, 1), p[inner].clip(0, 1), data_range=1)
     assert evaluate(p, t, "ntire2022") == pytest.approx(wanted, rel=2e-6)
     t[:, 0] = t[0, 132, 132] = 0
-    assert floored_share(t, "ntire2022") == 1 / t[inner].size
+    assert floored_share(t, get_protocol("ntire2022")) == 1 / t[inner].size
     assert math.isfinite(evaluate(p, t, "ntire2022")["mrae"])
 
 
