@@ -66,6 +66,7 @@ class ExecutedCount(TorchDispatchMode):
         self.products = 0  # convolutions, linear layers, matrix products, attention, FFTs
         self.multiplications = 0  # element-wise: all of them, or only those that a sum then reduces
         self.uncounted: set[str] = set()
+        self.left_to_fvcore: set[str] = set()
         self._indivisible: set[Any] = set()
         self._multiplied: WeakSet[torch.UntypedStorage] = WeakSet()
         self._unpadded_features = WeakIdKeyDictionary()  # padded tensor → its last axis before padding
@@ -104,7 +105,9 @@ class ExecutedCount(TorchDispatchMode):
             self.multiplications += (args[0] if name == "linalg_vector_norm" else out).numel()
         elif name in ("sum", "mean") and args[0].untyped_storage() in self._multiplied:
             self.multiplications += args[0].numel()  # a convolution or product written out by hand
-        elif not FREE.search(name) and (self.element_wise or not COUNTED_BY_FVCORE.search(name)):
+        elif COUNTED_BY_FVCORE.search(name):
+            self.left_to_fvcore.add(name.lstrip("_"))
+        elif not FREE.search(name):
             self.uncounted.add(name.lstrip("_"))
             if name == "mul":
                 self._multiplied.add(out.untyped_storage())

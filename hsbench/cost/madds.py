@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from hsbench.cost.executed import ExecutedCount
-from hsbench.cost.traced import TracedCount, count_traced
+from hsbench.cost.traced import count_traced
 from hsbench.kernels import use_backend
 
 
@@ -26,7 +26,8 @@ def count_madds(model: nn.Module, inputs: tuple[Any, ...]) -> Madds:
     """MAdds of `model(*inputs)` in evaluation mode, on the reference back end.
 
     fvcore counts a trace, and torch's counter counts the operations that run. Each can overlook a product
-    that the other sees, so the larger count holds. A heavy operation without a rule raises `InputError`.
+    that the other sees, so the larger count holds, and torch's alone where there is no trace. A heavy
+    operation without a rule raises `InputError`.
 
     Element-wise work is left out, as in published figures. A model without parameters is a solver, which
     does hardly anything else: there each element-wise multiplication or division counts as one MAdd.
@@ -35,7 +36,10 @@ def count_madds(model: nn.Module, inputs: tuple[Any, ...]) -> Madds:
     with _plain_inference(model):
         with ExecutedCount(type(model).__name__, element_wise=is_solver) as executed:
             model(*inputs)
-        traced = TracedCount(0, 0, ()) if is_solver else count_traced(model, inputs)
+        traced = None if is_solver else count_traced(model, inputs)
+    if traced is None:
+        uncounted = executed.uncounted | executed.left_to_fvcore
+        return Madds(executed.products + executed.multiplications, tuple(sorted(uncounted)))
     total = max(traced.products, executed.products) + traced.per_element + executed.multiplications
     return Madds(total, tuple(sorted(executed.uncounted.union(traced.opaque))))
 

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from hsbench.errors import InputError
-
 Values = list[Any]  # a traced node's inputs or outputs
 
 # What fvcore counts besides products, at a few MAdds per element.
@@ -22,7 +20,8 @@ class TracedCount(NamedTuple):
     opaque: tuple[str, ...]  # autograd functions, whose insides a trace does not show
 
 
-def count_traced(model: nn.Module, inputs: tuple[Any, ...]) -> TracedCount:
+def count_traced(model: nn.Module, inputs: tuple[Any, ...]) -> TracedCount | None:
+    """None for a model that torch.jit cannot trace."""
     with warnings.catch_warnings(action="ignore"):  # fvcore uses torch.jit, which is deprecated
         from fvcore.nn import FlopCountAnalysis
 
@@ -33,12 +32,8 @@ def count_traced(model: nn.Module, inputs: tuple[Any, ...]) -> TracedCount:
             counts = analysis.by_operator()
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, TypeError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"fvcore cannot count the MAdds of {type(model).__name__}; "
-                f"make its forward pass traceable by torch.jit.trace ({cause})."
-            ) from error
+        except Exception:  # a trace turns sizes into tensors, which sound code can fail on in any way
+            return None
     per_element = sum(int(count) for name, count in counts.items() if name.endswith(PER_ELEMENT))
     opaque = (name.partition(".")[2] for name in analysis.unsupported_ops() if "PythonOp" in name)
     return TracedCount(sum(map(int, counts.values())) - per_element, per_element, tuple(opaque))
@@ -49,11 +44,13 @@ class _TensorsOnly(nn.Module):
 
     def __init__(self, model: nn.Module, inputs: tuple[Any, ...]) -> None:
         super().__init__()
-        self.model, self.inputs = model, inputs
+        # The model is no submodule, or fvcore would hook each of its layers and leave them so on an error.
+        self.call, self.inputs = model.__call__, inputs
+        self.weights = nn.ParameterList(model.parameters())
 
     def forward(self, *tensors: Tensor) -> Tensor:
         traced = iter(tensors)
-        return self.model(*(next(traced) if isinstance(value, Tensor) else value for value in self.inputs))
+        return self.call(*(next(traced) if isinstance(value, Tensor) else value for value in self.inputs))
 
 
 def _shape(value: Any) -> list[int]:

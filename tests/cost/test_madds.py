@@ -114,6 +114,17 @@ def test_light_operations_are_listed():
     assert count_madds(model, (torch.rand(2, 4, 3),)).uncounted == ("gelu", "softmax")
 
 
+def test_a_model_that_cannot_be_traced_is_counted_and_its_norms_are_listed():
+    halved = Network(lambda x, w: x[: round(x.shape[0] / 2)] @ w, 7, 2)
+    model = nn.Sequential(nn.LayerNorm(7), halved)
+    assert count_madds(model, (torch.rand(4, 7),)) == (2 * 7 * 2, ("native_layer_norm",))
+    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
+
+
+def test_a_compiled_model_is_counted():
+    assert count_madds(torch.compile(nn.Linear(7, 2)), (torch.rand(4, 7),)).total == 56
+
+
 def test_a_heavy_operation_is_never_skipped():
     with pytest.raises(InputError, match=r"Bilinear runs aten::_trilinear.*register_flop_formula"):
         count_madds(nn.Bilinear(3, 3, 2), (torch.rand(4, 3), torch.rand(4, 3)))
