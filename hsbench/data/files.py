@@ -12,7 +12,7 @@ from hsbench.errors import InputError
 File = Path | zipfile.Path
 FileT = TypeVar("FileT", Path, zipfile.Path)
 
-_MAX_TEXT_BYTES = 16 * 2**20
+_MAX_TEXT_BYTES = 4 * 2**20
 
 
 class FileError(InputError):
@@ -34,6 +34,8 @@ def reading(file: File) -> Iterator[None]:
     except Exception as error:
         if not file.exists():
             raise FileError("no such file or folder", file) from None
+        if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError):
+            raise FileError(f"cannot be read ({error.strerror})", file) from None
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise FileError(f"cannot be read ({cause}); is it truncated, or of another format?", file) from error
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from hsbench.data.cube import format_shape
 from hsbench.data.files import reading
-from hsbench.data.formats import read_cube
-from hsbench.data.formats.tiff import TIFF_SUFFIXES
+from hsbench.data.formats import read_cube, tiff
+from hsbench.data.formats.stored import likely_band_axes
 from hsbench.data.formats.variables import ARRAY_SUFFIXES, choose, open_variables
 from hsbench.data.images import IMAGE_SUFFIXES, read_grey
 from hsbench.errors import InputError
@@ -58,8 +58,10 @@ def _read_frames(path: Path, variable: str | None, what: str, usual_names: tuple
         if array.ndim not in (2, 3):
             raise InputError(f"a {format_shape(array.shape)} array is not a {what}")
         if array.ndim == 3:
-            array = np.moveaxis(array, _band_axis(array.shape), 0)
-    elif suffix in IMAGE_SUFFIXES and suffix not in TIFF_SUFFIXES:
+            array = np.moveaxis(array, _band_axis(array.shape, matlab=suffix == ".mat"), 0)
+    elif suffix in IMAGE_SUFFIXES and (
+        suffix not in tiff.TIFF_SUFFIXES or tiff.content(path) in ("band", "picture")
+    ):
         array = read_grey(path)
     else:
         array = read_cube(path).data
@@ -72,6 +74,9 @@ def _read_frames(path: Path, variable: str | None, what: str, usual_names: tuple
     return array
 
 
-def _band_axis(shape: tuple[int, ...]) -> int:
-    """A mask has fewer bands than rows or columns."""
-    return 0 if shape[0] < shape[2] else 2
+def _band_axis(shape: tuple[int, ...], matlab: bool) -> int:
+    """A wrong choice cannot pass unnoticed: the mask would fit neither the bands nor the scene."""
+    likely = likely_band_axes(shape)
+    if len(likely) == 1:
+        return likely[0]
+    return 2 if matlab or shape[2] < shape[0] else 0

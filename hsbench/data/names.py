@@ -2,6 +2,25 @@
 
 import re
 
+# Words that say what a file holds, not which scene it shows.
+ROLE_WORDS = frozenset(
+    {
+        "rgb",
+        "srgb",
+        "thumb",
+        "thumbnail",
+        "hsi",
+        "hs",
+        "cube",
+        "cubes",
+        "bands",
+        "spec",
+        "spectral",
+        "gt",
+        "data",
+    }
+)
+
 # CAVE offers these scenes a second time under short names.
 _CAVE_ALIASES = {
     food: f"fake_and_real_{food}"

@@ -89,7 +89,7 @@ def _check_bands(
         offset = np.abs(np.subtract(own, others)).max()
         if offset > np.ptp(others) / max(bands - 1, 1) / 2:  # half the spacing of the bands
             raise FileError(
-                f"its bands lie up to {offset:g} nm from {first_source.name}'s; all scenes need the same",
+                f"its bands lie up to {offset:g} nm from {first_source.name}'s; resample it",
                 file,
             )
 
@@ -117,8 +117,9 @@ def _note_sizes(collection: Collection, read: list[tuple[Source, Entry]]) -> lis
     sizes = [format_shape(cube.shape[1:]) for _, cube in read if cube.shape[1:] != published]
     if published is None or not sizes:
         return []
+    found = some_of(sorted(set(sizes)))
     return [
-        f"{len(sizes)} of the {len(read)} scenes are thinned or resized to {some_of(sorted(set(sizes)))} from "
+        f"{len(sizes)} of the {len(read)} scenes are thinned or resized to {found} from "
         f"the published {format_shape(published)}, so scores are not comparable with published tables."
     ]
 

@@ -25,16 +25,15 @@ class Response:
     names: list[str]
 
     def rgb_channels(self) -> list[int]:
-        """The first channels named red, green and blue; else the only three; else those that peak nearest."""
+        """Those named R, G and B (G1 before G2); else the only three; else those that peak nearest."""
         named = [
-            next(
-                (index for index, name in enumerate(self.names) if re.search(heading, name, re.IGNORECASE)),
-                -1,
-            )
+            min((name for name in self.names if re.search(heading, name, re.IGNORECASE)), default=None)
             for heading in _COLOUR_HEADINGS
         ]
-        if len(set(named) - {-1}) == 3:
-            return named
+        if len(set(named) - {None}) == 3:
+            return [self.names.index(name) for name in named if name]
+        if named.count(None) == 1:
+            raise FileError(f"has no column of values headed {'RGB'[named.index(None)]}; add it", self.path)
         if len(self.curves) == 3:
             return [0, 1, 2]
         if self.wavelengths is not None:

@@ -8,10 +8,10 @@ from hsbench.data.files import FileError, children, reading, walk
 from hsbench.data.formats import band_images, envi, tiff
 from hsbench.data.formats.variables import ARRAY_SUFFIXES
 from hsbench.data.images import IMAGE_SUFFIXES
-from hsbench.data.names import scene_name
+from hsbench.data.names import ROLE_WORDS, scene_name
 
 _PICTURE_WORD = re.compile(r"(?<![a-z])(s?rgbs?|thumb(nail)?s?)(?![a-z])", re.IGNORECASE)
-_NOT_A_SCENE = re.compile(r"mask(_3d_shift)?|wavelengths?|.*response", re.IGNORECASE)
+_NOT_A_SCENE = re.compile(r"mask(_3d_shift)?|wavelengths?|.*response|(dark|white)_?ref.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,28 +22,45 @@ class Listing:
 
 def list_folder(root: Path) -> Listing:
     listing = Listing()
-    for folder in (root, *filter(Path.is_dir, walk(root))):
-        entries = [entry for entry in children(folder) if not entry.is_dir()]
-        of_pictures = folder != root and _PICTURE_WORD.fullmatch(re.split("[_ -]", folder.name)[-1])
+    folders = list(filter(Path.is_dir, walk(root)))
+    earlier_runs = {folder for folder in folders if (folder / "results.csv").exists()}
+    for folder in (root, *folders):
+        if not earlier_runs.isdisjoint((folder, *folder.parents)):
+            continue
+        of_pictures = folder != root and bool(_PICTURE_WORD.search(folder.name))
         all_series = {} if of_pictures else band_images.series_in(folder)
-        for name, series in all_series.items():
-            first = next(iter(series.values()))
-            if len(all_series) == 1 or first.suffix.lower() in tiff.TIFF_SUFFIXES:
-                listing.cubes.append(
-                    (scene_name(folder.resolve().name if folder == root else folder.name), folder)
-                )
-                break
-            listing.cubes.append((scene_name(name), first))
+        listing.cubes.extend(_band_cubes(root, folder, all_series))
         bands = {file for series in all_series.values() for file in series.values()}
-        for file in entries:
-            if file in bands or _NOT_A_SCENE.fullmatch(file.stem):
+        for file in children(folder):
+            if file in bands or file.is_dir() or _NOT_A_SCENE.fullmatch(file.stem):
                 continue
-            if _is_picture(file, bool(of_pictures)):
+            if _is_picture(file, of_pictures):
                 listing.pictures.append(file)
             elif _is_cube(file):
-                stem = Path(file.stem).stem if file.stem.lower().endswith(envi.DATA_SUFFIXES) else file.stem
-                listing.cubes.append((scene_name(stem), file))
+                listing.cubes.append((name_of(root, file), file))
     return listing
+
+
+def name_of(root: Path, path: Path) -> str:
+    """A file or folder called `cube` or `rgb`, say, takes the name of the folder that it is in."""
+    stem = path.resolve().name if path == root else path.name if path.is_dir() else path.stem
+    if stem.lower().endswith(envi.DATA_SUFFIXES):  # scene.img.hdr
+        stem = Path(stem).stem
+    if stem.lower() in ROLE_WORDS and root in path.parent.parents:
+        return name_of(root, path.parent)
+    return scene_name(stem)
+
+
+def _band_cubes(
+    root: Path, folder: Path, all_series: dict[str, band_images.Series]
+) -> list[tuple[str, Path]]:
+    """A series goes by its folder, unless it shares the folder or is a CAVE scene moved out of its own."""
+    by_folder = [(name_of(root, folder), folder)] if all_series else []
+    by_file = [(scene_name(name), series[min(series)]) for name, series in all_series.items()]
+    if any(file.suffix.lower() in tiff.TIFF_SUFFIXES for _, file in by_file):
+        return by_folder  # one TIFF file reads as a cube of its own
+    moved = any(name.endswith("_ms") and scene_name(name) != by_folder[0][0] for name in all_series)
+    return by_file if moved or len(by_file) > 1 else by_folder
 
 
 def _is_picture(file: Path, in_picture_folder: bool) -> bool:

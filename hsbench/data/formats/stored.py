@@ -46,12 +46,7 @@ def _band_axis(shape: tuple[int, ...], bands: int | None, convention: int | None
     if len(fitting) == 1:
         return fitting[0]
 
-    clues = []
-    for axis, other_end in ((0, 2), (2, 0)):
-        short, long = sorted((shape[1], shape[other_end]))
-        usual = shape[axis] in _USUAL_BAND_COUNTS and shape[other_end] not in _USUAL_BAND_COUNTS
-        if short == long or (long <= 2 * short and (usual or 2 * shape[axis] <= short)):
-            clues.append(axis)
+    clues = likely_band_axes(shape)
     if len(clues) == 1:
         return clues[0]
     if convention is not None and (not clues or len(set(shape)) == 1):
@@ -60,3 +55,14 @@ def _band_axis(shape: tuple[int, ...], bands: int | None, convention: int | None
         f"a {format_shape(shape)} array could have {shape[0]} bands (first axis) or {shape[2]} (last axis); "
         "choose with --band-axis first or last (band_axis= in Python)"
     )
+
+
+def likely_band_axes(shape: tuple[int, ...]) -> list[int]:
+    """The ends that leave a square image, or a nearly square one with few or the usual number of bands."""
+    likely = []
+    for axis, other_end in ((0, 2), (2, 0)):
+        short, long = sorted((shape[1], shape[other_end]))
+        usual = shape[axis] in _USUAL_BAND_COUNTS and shape[other_end] not in _USUAL_BAND_COUNTS
+        if short == long or (long <= 2 * short and (usual or 2 * shape[axis] <= short)):
+            likely.append(axis)
+    return likely

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from hsbench.data.files import FileError, walk
 from hsbench.data.formats.hints import Hints, parse_hints
-from hsbench.data.formats.listing import by_name, list_folder
-from hsbench.data.names import scene_name
+from hsbench.data.formats.listing import by_name, list_folder, name_of
+from hsbench.data.names import ROLE_WORDS, scene_name
 from hsbench.data.sources import Collection, file_source
 from hsbench.data.splits import SIDE_WORDS
 from hsbench.errors import InputError
 
 _FOLDER_SIDES = SIDE_WORDS | dict.fromkeys(("val", "valid", "validation"), "validation")
-_ROLE_WORDS = {"rgb", "srgb", "thumb", "thumbnail", "hsi", "hs", "cube", "spec", "spectral", "gt"}
 _GF5_BANDS = 150
 
 
@@ -28,16 +27,15 @@ def find(root: Path, hints: Hints) -> Collection:
 
     pictures = defaultdict(list)
     for picture in listing.pictures:
-        pictures[_pairing_key(picture.stem) or _pairing_key(picture.parent.name)].append(picture)
+        pictures[_pairing_key(name_of(root, picture))].append(picture)
     sources = [
         file_source(name, path, hints, sides.get(name), _only(pictures.get(_pairing_key(name), []), name))
         for name, path in cubes.items()
     ]
     notes = []
     if listing.pictures and not any(source.image for source in sources):
-        notes.append(
-            f"No picture in the folder, such as {listing.pictures[0].name}, is named after a cube, so none is used."
-        )
+        example = listing.pictures[0].name
+        notes.append(f"The folder's pictures, such as {example}, are unused: none is named after a cube.")
     return Collection(root.resolve().name, sources, notes=notes)
 
 
@@ -55,9 +53,11 @@ def find_gf5(data: Path | None, hints: Hints) -> Collection:
 
 def _folder_side(root: Path, path: Path) -> str | None:
     """From a folder such as `train`, `Test_Spec` or `val`. A scene's own name, `test_chart`, says nothing."""
-    folders = [part for part in path.relative_to(root).parts[:-1] if part != path.name]
-    words = (re.split("[_ -]", folder.lower())[0] for folder in folders)
-    return next((_FOLDER_SIDES[word] for word in words if word in _FOLDER_SIDES), None)
+    for folder in path.relative_to(root).parts[:-1]:
+        words = [word for word in _pairing_key(folder) if word != "set"]
+        if len(words) == 1 and words[0] in _FOLDER_SIDES:
+            return _FOLDER_SIDES[words[0]]
+    return None
 
 
 def _sides(found: dict[str, str | None]) -> dict[str, str]:
@@ -86,7 +86,7 @@ def _refuse_name_on_both_sides(root: Path, cubes: list[tuple[str, Path]]) -> Non
 def _pairing_key(stem: str) -> tuple[str, ...]:
     """`Rose_RGB` and `rose_hsi` are one scene."""
     words = re.findall(r"\d+|[^\W\d_]+", scene_name(stem).casefold())
-    return tuple(word for word in words if word not in _ROLE_WORDS)
+    return tuple(word for word in words if word not in ROLE_WORDS)
 
 
 def _only(pictures: list[Path], name: str) -> Path | None:
