@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -14,11 +15,13 @@ from hsbench.kernels.backend import BackendError, observe_kernels, use_backend
 
 Operator = Callable[..., Any]
 
-# An error may reach the sum of two allowances: a few roundings of the result in the coarsest precision in
-# use, and a multiple of the error that PyTorch itself makes there, which covers ill-conditioned inputs.
+# An error may reach the sum of three allowances: a few roundings of the result in the coarsest precision in
+# use; a multiple of the error that PyTorch itself makes there; and the effect of nudging the inputs. The last
+# two cover results that cancel, such as the residual of a solver that has converged.
 ROUNDINGS = 4
 FLOAT32_TOLERANCE = 1e-4  # long sums, and the GPU's approximate exponentials and divisions
 PYTORCH_ERRORS = 4
+NUDGE = 1e-5  # relative, on every element
 # A gradient of few elements can cancel by chance, so a failing one is pooled over more upstream gradients.
 MOST_DRAWS = 8
 
@@ -34,7 +37,8 @@ def verifying_kernels() -> Iterator[set[str]]:
     seen: set[str] = set()
 
     def check_once(fused: Operator, reference: Operator, args: tuple[Any, ...]) -> None:
-        name = f"{reference.__module__.removesuffix('.reference').rpartition('.')[2]}.{reference.__name__}"
+        folder = reference.__module__.split(".")[-2:][0]
+        name = f"{folder}.{reference.__name__}"
         signature = repr((name, _specialisation(args)))
         # Reading a result back would break a graph's capture; its warm-up made the same calls.
         if signature in seen or (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
@@ -59,24 +63,31 @@ def _floats(tree: Any) -> list[Tensor]:
 
 
 class _Run:
-    """One form of an operator, run on its own copy of the arguments."""
+    """One form of an operator, run on its own copy of the arguments: in float64 if there is a `nudge`."""
 
     def __init__(
-        self, operator: Operator, args: tuple[Any, ...], gradients: bool, exact: bool = False
+        self, operator: Operator, args: tuple[Any, ...], gradients: bool, nudge: float | None = None
     ) -> None:
+        generator = torch.Generator().manual_seed(0)
+
         def own(x: Tensor) -> Tensor:
             x = copy.deepcopy(x.detach())  # keeps strides and offset, which the kernels specialise on
-            return (x.double() if exact else x).requires_grad_(gradients) if x.is_floating_point() else x
+            if not x.is_floating_point():
+                return x
+            if nudge is not None:
+                x = x.double()
+                x = x + nudge * x * torch.randn(x.shape, generator=generator, device="cpu").to(x)
+            return x.requires_grad_(gradients)
 
         args = tree_map_only(Tensor, own, args)
         self.inputs, self.outputs = _floats(args), _floats(operator(*args))
 
-    def gradients(self, upstream: dict[int, Tensor]) -> Sequence[Tensor | None]:
+    def gradients(self, upstream: dict[int, Tensor]) -> Sequence[Tensor]:
         """Given the gradients of some outputs, by position."""
         outputs = [self.outputs[position] for position in upstream]
         given = [gradient.to(output) for gradient, output in zip(upstream.values(), outputs, strict=True)]
         with torch.autocast(outputs[0].device.type, enabled=False):
-            return torch.autograd.grad(outputs, self.inputs, given, retain_graph=True, allow_unused=True)
+            return torch.autograd.grad(outputs, self.inputs, given, retain_graph=True, materialize_grads=True)
 
 
 def _upstream(run: _Run, draw: int) -> dict[int, Tensor]:
@@ -108,25 +119,21 @@ def _tolerance(tensors: list[Tensor]) -> float:
     return max(FLOAT32_TOLERANCE, *(ROUNDINGS * torch.finfo(dtype).eps for dtype in dtypes))
 
 
-def _norms(actual: Tensor, plain: Tensor | None, exact: Tensor | None, order: float) -> Tensor:
-    """The norms of the kernel's error, of PyTorch's and of the true value, wherever PyTorch is finite."""
-    if plain is None or exact is None:  # the reference does not use this input
-        plain = exact = torch.zeros_like(actual)
-    if actual.shape != exact.shape:
-        return torch.tensor([math.inf, 0, 1], dtype=torch.float64)
-    actual, plain, exact = (x.detach().double() for x in (actual, plain, exact))
-    parts = torch.stack([actual - exact, plain - exact, exact]).where(plain.isfinite() & exact.isfinite(), 0)
-    padded = torch.nn.functional.pad(
-        parts.flatten(1) if actual.ndim else parts[:, None], (0, 1)
-    )  # never empty
-    return torch.linalg.vector_norm(padded, order, dim=1).cpu()
+def _norms(results: Sequence[Tensor], order: float) -> Tensor:
+    """The norms of the true value, and of the errors of the kernel, of PyTorch and of the nudged run."""
+    if len({result.shape for result in results}) > 1:
+        return torch.tensor([1, math.inf, 0, 0], dtype=torch.float64)
+    values = torch.stack([result.detach().double().flatten() for result in results])
+    actual, plain, nudged, exact = values.where(values[1:].isfinite().all(0), 0)  # overflow is not our fault
+    parts = torch.stack([exact, actual - exact, plain - exact, nudged - exact])
+    return torch.linalg.vector_norm(F.pad(parts, (0, 1)), order, dim=1).cpu()  # padded, so never empty
 
 
 def _faults(norms: dict[str, Tensor], tolerance: float) -> list[str]:
     return [
         f"{label} is off by {error / size:.1e} of its size"
-        for label, (error, plain_error, size) in norms.items()
-        if not error <= tolerance * size + PYTORCH_ERRORS * plain_error  # NaN fails
+        for label, (size, error, plain_error, nudge_effect) in norms.items()
+        if not error <= tolerance * size + PYTORCH_ERRORS * plain_error + nudge_effect  # NaN fails
     ]
 
 
@@ -144,11 +151,7 @@ def _check(name: str, fused: Operator, reference: Operator, args: tuple[Any, ...
     except Exception as error:
         raise refusal(f"cannot run on {args[0].device} ({error!r:.200})") from error
     with use_backend("reference"):
-        runs = (
-            kernel,
-            _Run(reference, args, differentiable),
-            _Run(reference, args, differentiable, exact=True),
-        )
+        runs = [kernel, *(_Run(reference, args, differentiable, nudge) for nudge in (None, NUDGE, 0))]
 
     tolerance = _tolerance(kernel.inputs + kernel.outputs)
     outputs = list(zip(*(run.outputs for run in runs), strict=True))
@@ -156,7 +159,7 @@ def _check(name: str, fused: Operator, reference: Operator, args: tuple[Any, ...
     faults = [
         fault
         for order in (math.inf, 2)
-        for fault in _faults({f"output {i}": _norms(*o, order) for i, o in enumerate(outputs)}, tolerance)
+        for fault in _faults({f"output {i}": _norms(o, order) for i, o in enumerate(outputs)}, tolerance)
     ]
     if differentiable and not faults:
         faults = _gradient_faults(runs, tolerance)
@@ -171,10 +174,8 @@ def _gradient_faults(runs: Sequence[_Run], tolerance: float) -> list[str]:
     for draw in range(MOST_DRAWS):
         upstream = _upstream(runs[0], draw)
         gradients = zip(*(run.gradients(upstream) for run in runs), strict=True)
-        for position, (actual, plain, exact) in enumerate(gradients):
-            label = f"the gradient of tensor {position}"
-            actual = torch.zeros_like(runs[0].inputs[position]) if actual is None else actual
-            norms = _norms(actual, plain, exact, 2)
+        for position, results in enumerate(gradients):
+            label, norms = f"the gradient of tensor {position}", _norms(results, 2)
             pooled[label] = norms.hypot(pooled[label]) if draw else norms
         if not (faults := _faults(pooled, tolerance)):
             break

@@ -55,8 +55,8 @@ def pytest_configure(config):
 
 
 def _rank(item):
-    ranks = [*MOST_IMPORTANT_FIRST, item.path.stem]
-    return item.get_closest_marker("runs_on").kwargs["extra"], ranks.index(item.path.stem)
+    files, marker = [*MOST_IMPORTANT_FIRST, item.path.stem], item.get_closest_marker("runs_on")
+    return marker is None or marker.kwargs["extra"], files.index(item.path.stem)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -66,7 +66,8 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=benchmarks)
         return
     for item in benchmarks:
-        item.add_marker(pytest.mark.benchmark(timer=RecordedClock.read))
+        if "race" in item.fixturenames:
+            item.add_marker(pytest.mark.benchmark(timer=RecordedClock.read))
     items += sorted(benchmarks, key=_rank)
 
 

@@ -45,7 +45,7 @@ def with_first(value):
 )
 def test_a_slightly_wrong_result_is_caught(fault, message, dtype, factor, device):
     args = torch.randn(40, 50, device=device, dtype=dtype), torch.tensor(1.5, device=device)
-    assert checked(stand_in(), scaled_sine, *args) == {"test_verify.scaled_sine"}
+    assert checked(stand_in(), scaled_sine, *args) == {"kernels.scaled_sine"}
     with pytest.raises(BackendError, match=rf"scaled_sine .*{message}.*--backend reference"):
         checked(stand_in(**{fault: lambda x: x * factor}), scaled_sine, *args)
 
@@ -80,6 +80,12 @@ def test_cancellation_raises_no_false_alarm(device):
         assert checked(stand_in(), scaled_sine, x, torch.tensor(1.5, device=device))
 
 
+def test_a_residual_of_pure_rounding_raises_no_false_alarm(device):
+    """PyTorch happens to be exact here, so its own error excuses nothing."""
+    x = torch.rand(100, device=device)
+    assert checked(lambda x, y: x * 3 / 3.0000002 - y, lambda x, y: x - y, x, x.clone())
+
+
 def test_a_diverged_model_is_not_blamed_on_the_kernel(device):
     x = torch.tensor([1, torch.nan, torch.inf], device=device)
     assert checked(stand_in(), scaled_sine, x, torch.tensor(1.5, device=device))
@@ -104,7 +110,7 @@ def test_each_distinct_call_is_checked_once(device):
     shapes = []
 
     def reference(x, gain):
-        if x.dtype == torch.float64:
+        if x.dtype == torch.float32:
             shapes.append(len(x))
         return scaled_sine(x, gain)
 

@@ -1,10 +1,15 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from hsbench.errors import InputError
-from hsbench.kernels import Cassi, use_backend
+from hsbench.kernels import Cassi, backend, use_backend
 from hsbench.kernels.backend import observe_kernels
 from hsbench.models.factory import create_model
 from support import golden
@@ -130,6 +135,33 @@ def test_inference_is_six_passes_a_phase_over_channels_last_tensors(device):
     with torch.no_grad(), use_backend("triton"), observe_kernels(note):
         model(y, operator)
     assert passes == ["bias_activation"] * 3 + ["softmax_shrink", "bias_activation", "mix_branches"]
+
+
+class Traffic(TorchDispatchMode):
+    """Counts the operations that touch memory, and the bytes of their arguments and results."""
+
+    operations = megabytes = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        if not operator.is_view and operator.namespace != "prim":
+            self.operations += 1
+            self.megabytes += sum(x.nbytes for x in tree_leaves([args, result]) if torch.is_tensor(x)) / 1e6
+        return result
+
+
+def test_fusion_halves_the_operations_and_cuts_the_traffic(monkeypatch):
+    counts = {}
+    with FakeTensorMode(), torch.no_grad(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        model, (_, y, operator) = create_model("rdfnet"), scene(28, 256, 256)
+        forms = {"literal": partial(literal_rdfnet, model.state_dict()), "reference": model, "triton": model}
+        for name, form in forms.items():
+            monkeypatch.setattr(backend, "uses_triton", lambda *_, name=name: name == "triton")
+            with Traffic() as counts[name]:
+                form(y, operator)
+            print(name, counts[name].operations, round(counts[name].megabytes))  # as in docs/kernels.md
+    assert counts["triton"].operations < counts["literal"].operations / 2
+    assert counts["triton"].megabytes < 0.8 * min(counts["literal"].megabytes, counts["reference"].megabytes)
 
 
 def test_compiles_as_one_graph(device):
