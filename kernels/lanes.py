@@ -36,9 +36,9 @@ def empty_map(like: Tensor) -> Tensor:
 
 def channel_count(x: Tensor, padded: bool) -> int:
     """C, if x is a B×C×H×W map that the block operators can take."""
-    if x.ndim != 4 or not x.is_floating_point() or not 0 < x.shape[1] <= MAX_CHANNELS:
+    if x.ndim != 4 or not x.is_floating_point() or x.numel() == 0 or x.shape[1] > MAX_CHANNELS:
         raise ValueError(
-            f"x must be a floating-point B×C×H×W map of 1 to {MAX_CHANNELS} channels, "
+            f"x must be a floating-point B×C×H×W map with no empty axis and at most {MAX_CHANNELS} channels, "
             f"not {x.dtype} of shape {tuple(x.shape)}."
         )
     if padded and x.shape[1] % HEAD_LANES:
