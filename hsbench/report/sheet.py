@@ -31,9 +31,10 @@ class Sheet:
         self.columns = min(columns, len(titles))
         self.left = 0.2 if any(stacked) else 0
         beside = self.left + self.BAR * has_bar
-        pitch = min((PAGE_WIDTH - beside) / self.columns, 2.4 * max(size[1] / size[0], 1))
+        largest = 2.4 if len(stacked) == 1 else 1.4  # so that a stack fits on a page
+        pitch = min((PAGE_WIDTH - beside) / self.columns, largest * max(size[1] / size[0], 1))
         self.width = pitch - self.GAP
-        self.height = min(self.width * size[0] / size[1], 3.2)
+        self.height = min(self.width * size[0] / size[1], 1.3 * largest)
         self.titles = [wrapped(title, int(pitch / 0.054)) for title in titles]
         self.heading = 0.07 + 0.115 * max(title.count("\n") + 1 for title in self.titles)
         self.block = self.heading + len(stacked) * (self.height + self.GAP)

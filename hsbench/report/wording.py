@@ -10,8 +10,8 @@ from hsbench.results import Row
 
 TASKS = {"rgb": "RGB to spectrum", "cassi": "CASSI reconstruction"}
 SMOKE = (
-    "Smoke test: this only shows that everything runs, and ranks nothing. Networks were trained for a few "
-    "steps and scored on small crops, the floors on whole images. For results, use --preset quick or paper."
+    "Smoke test: this only shows that everything runs, and ranks nothing. Networks are barely trained, and "
+    "scored on small crops; the floors are scored on whole images. For results, use --preset quick or paper."
 )
 PRESETS = {
     "smoke": SMOKE,
@@ -133,8 +133,10 @@ def _protocol(row: Row) -> str:
 
 
 def _floored(row: Row) -> str:
-    share = fmean(scene.floored_share for scene in row.scenes) if row.scenes else 0
-    return f"{MRAE_FLOOR:g} stands in for {significant(100 * share, 2)}% of target values" if share else ""
+    if not row.scenes:
+        return ""
+    share = fmean(scene.floored_share for scene in row.scenes)
+    return f"{MRAE_FLOOR:g} stands in for {significant(100 * share, 2)}% of target values"
 
 
 def _training(row: Row) -> str:
@@ -154,6 +156,7 @@ def _training(row: Row) -> str:
 _FACTS: dict[str, Callable[[Row], str]] = {
     "Data set": lambda row: _listed([row.dataset, row.data_digest and f"digest {row.data_digest[:12]}"]),
     "Test scenes": lambda row: _scene_list(row.test_scenes),
+    "Scored at": lambda row: _listed(dict.fromkeys(scene.size for scene in row.scenes[:MOST_SCENES_NAMED])),
     "Validation scenes": lambda row: _scene_list(row.validation_scenes),
     "Training scenes": lambda row: _scene_list(row.train_scenes),
     "Scaling": lambda row: row.scaling,
