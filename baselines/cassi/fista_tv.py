@@ -31,5 +31,6 @@ class FistaTV(Solver):
 
 
 @register_model(task="cassi", title="FISTA-TV", fused=True)
-def fista_tv(bands: int = 28, iterations: int = 100, weight: float = 0.1, updates: int = 2) -> FistaTV:
+def fista_tv(bands: int = 28, iterations: int = 200, weight: float = 0.03, updates: int = 3) -> FistaTV:
+    """Tuned for PSNR on 24×256 strips of eight CAVE training scenes, under the standard simulation mask."""
     return FistaTV(iterations, weight, updates)

@@ -13,7 +13,10 @@ from hsbench.models.registry import register_model
 
 
 class TwIST(Solver):
-    """The monotone form: where the two-step update would raise a sample's J, it takes the plain step."""
+    """The monotone form: where the two-step update would raise a sample's J, it takes the plain step.
+
+    `xi` is the assumed smallest eigenvalue of ΦᵀΦ/‖Φ‖², which sets how far that update reaches.
+    """
 
     def __init__(self, iterations: int, weight: float, updates: int, xi: float) -> None:
         super().__init__(iterations, weight, updates)
@@ -45,6 +48,7 @@ class TwIST(Solver):
 
 @register_model(task="cassi", title="TwIST", fused=True)
 def twist(
-    bands: int = 28, iterations: int = 100, weight: float = 0.1, updates: int = 4, xi: float = 1e-4
+    bands: int = 28, iterations: int = 200, weight: float = 0.01, updates: int = 2, xi: float = 1e-4
 ) -> TwIST:
+    """Tuned for PSNR on 24×256 strips of eight CAVE training scenes, under the standard simulation mask."""
     return TwIST(iterations, weight, updates, xi)

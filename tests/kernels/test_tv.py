@@ -3,15 +3,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from skimage.restoration import denoise_tv_chambolle
 
 from hsbench.kernels import use_backend
 from hsbench.kernels.tv import chambolle, fgp, fista_momenta, reference, total_variation
 from support.kernels import assert_matches_reference
+from support.plain_cassi import scikit_image_tv
 
 
 def scikit_image(image, weight, updates):
-    cubes = [denoise_tv_chambolle(cube, weight, 0, updates + 1, channel_axis=0) for cube in image.numpy()]
+    cubes = [scikit_image_tv(cube, weight, updates) for cube in image.numpy()]
     return torch.from_numpy(np.stack(cubes))
 
 
