@@ -20,7 +20,7 @@ import numpy as np
 
 from hsbench.atomic import STAGING_PREFIX, atomic_path, write_text
 from hsbench.data.cube import Cube
-from hsbench.data.files import FileError, reading
+from hsbench.data.files import file_error, reading
 
 VERSION = 2  # raise it when a reader or a scaling rule gives other values
 _UNUSED_DAYS = 30
@@ -62,7 +62,7 @@ def cached(recipe: str, sources: Sequence[Path], make: Callable[[], tuple[np.nda
         (folder / "record.json").unlink(missing_ok=True)
         with atomic_path(folder / "array.npy") as scratch:
             np.save(scratch, np.ascontiguousarray(array, dtype=np.float32))
-        record = {"stamp": stamp, "origin": origin, "host": platform.node(), "facts": facts}
+        record: Facts = {"stamp": stamp, "origin": origin, "host": platform.node(), "facts": facts}
         record |= {"shape": array.shape, "bytes": (folder / "array.npy").stat().st_size}
         write_text(folder / "record.json", json.dumps(record))
     return Entry(folder / "array.npy", array.shape, facts)
@@ -81,7 +81,7 @@ def exclusive(folder: Path) -> Iterator[None]:
             yield
     except OSError as error:
         cause = f"cannot write the cache ({error.strerror or error})"
-        raise FileError(
+        raise file_error(
             f"{cause}; free some space, or set HSBENCH_CACHE to another folder", cache_folder()
         ) from error
 

@@ -8,7 +8,7 @@ import numpy as np
 from hsbench.data.cache import Facts, cached
 from hsbench.data.cube import content_digest, format_shape
 from hsbench.data.dataset import Dataset, Scene
-from hsbench.data.files import FileError
+from hsbench.data.files import file_error
 from hsbench.data.masks import CAPTURE_SCALING, read_mask, read_measurement, scale_capture
 from hsbench.data.sources import tsa_net
 from hsbench.data.splits import read_split
@@ -21,7 +21,7 @@ _SPREAD = 2 * (_BANDS - 1)  # columns by which the detector is wider than the sc
 def load_captures(data: Path | None, split: Path | None) -> Dataset:
     files, mask_file = tsa_net.REAL.locate(data)
     if mask_file is None:
-        raise FileError(
+        raise file_error(
             "the captures need their mask; put TSA_real_data/mask.mat here", files[0].parent.parent
         )
     if split is not None:
@@ -32,7 +32,7 @@ def load_captures(data: Path | None, split: Path | None) -> Dataset:
     for file in files:
         entry = cached("capture", [file], partial(_read, file))
         if entry.shape != (rows, columns + _SPREAD):
-            raise FileError(
+            raise file_error(
                 f"is {format_shape(entry.shape)}, but the {rows}×{columns} mask {mask_file} gives "
                 f"{rows}×{columns + _SPREAD}; use the mask that came with the captures",
                 file,

@@ -8,7 +8,7 @@ from typing import Any
 
 from hsbench.data.captures import load_captures
 from hsbench.data.dataset import Dataset
-from hsbench.data.files import FileError, some_of
+from hsbench.data.files import file_error, some_of
 from hsbench.data.formats.hints import Hints, parse_hints
 from hsbench.data.preparation import prepare
 from hsbench.data.responses import read_response
@@ -45,7 +45,7 @@ def load_dataset(
             f"{name_or_dir} has no {task} task; choose models for {' or '.join(tasks_of(name_or_dir))}"
         )
     if data is not None and not data.exists():
-        raise FileError("no such file or folder; check --data", data)
+        raise file_error("no such file or folder; check --data", data)
     if name_or_dir == "cassi-real":
         return load_captures(data, split)
     camera = read_response(response) if response is not None and task == "rgb" else None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from hsbench.errors import InputError
+from hsbench.errors import FileError, InputError, naming
 
 File = Path | zipfile.Path
 FileT = TypeVar("FileT", Path, zipfile.Path)
@@ -15,29 +15,25 @@ FileT = TypeVar("FileT", Path, zipfile.Path)
 _MAX_TEXT_BYTES = 4 * 2**20
 
 
-class FileError(InputError):
-    """An InputError that already names its file."""
-
-    def __init__(self, message: str, file: object = None) -> None:
-        super().__init__(message if file is None else f"{file}: {message}")
+def file_error(cause: str, file: object) -> FileError:
+    return FileError(f"{file}: {cause}")
 
 
 @contextmanager
 def reading(file: File) -> Iterator[None]:
-    """Put the file's name before any complaint. Decoders raise all kinds of exception on a damaged file."""
+    """Name the file in any complaint. Decoders raise all kinds of exception on a damaged file."""
     try:
-        yield
-    except (FileError, MemoryError):
+        with naming(file):
+            yield
+    except (InputError, MemoryError):
         raise
-    except InputError as error:
-        raise FileError(str(error), file) from None
     except Exception as error:
         if not file.exists():
-            raise FileError("no such file or folder", file) from None
+            raise file_error("no such file or folder", file) from None
         if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError):
-            raise FileError(f"cannot be read ({error.strerror})", file) from None
+            raise file_error(f"cannot be read ({error.strerror})", file) from None
         cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise FileError(f"cannot be read ({cause}); is it truncated, or of another format?", file) from error
+        raise file_error(f"cannot be read ({cause}); is it truncated, or of another format?", file) from error
 
 
 def read_text(path: Path) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from hsbench.data.cache import Entry, Facts, cached, prune
 from hsbench.data.cube import content_digest, format_shape
 from hsbench.data.dataset import Dataset, Scene
-from hsbench.data.files import FileError, reading, some_of
+from hsbench.data.files import file_error, reading, some_of
 from hsbench.data.responses import Response
 from hsbench.data.rgb_input import describe_rgb_input, rgb_input
 from hsbench.data.scaling import MINMAX
@@ -77,18 +77,18 @@ def _check_bands(
 ) -> None:
     bands, file = cube.shape[0], source.files[0]
     if collection.bands not in (None, bands):
-        raise FileError(
+        raise file_error(
             f"has {bands} bands, not {collection.name}'s {collection.bands}; use --dataset DIR", file
         )
     if bands != first.shape[0]:
-        raise FileError(
+        raise file_error(
             f"has {bands} bands but {first_source.name} has {first.shape[0]}; all scenes need the same", file
         )
     own, others = cube.facts["wavelengths"], first.facts["wavelengths"]
     if own and others:
         offset = np.abs(np.subtract(own, others)).max()
         if offset > np.ptp(others) / max(bands - 1, 1) / 2:  # half the spacing of the bands
-            raise FileError(
+            raise file_error(
                 f"its bands lie up to {offset:g} nm from {first_source.name}'s; resample it",
                 file,
             )
@@ -98,7 +98,7 @@ def _refuse_content_on_both_sides(read: list[tuple[Source, Entry]]) -> None:
     training = {cube.facts["digest"]: source for source, cube in read if source.side == "train"}
     for source, cube in read:
         if source.side == "test" and (twin := training.get(cube.facts["digest"])):
-            raise FileError(
+            raise file_error(
                 f"test scene {source.name} has the same content as training scene {twin.name}; "
                 "no scene may be on both sides, so remove one",
                 source.files[0],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hsbench.data.files import FileError, reading
+from hsbench.data.files import file_error, reading
 from hsbench.data.formats.variables import ARRAY_SUFFIXES, find_wavelengths, open_variables
 from hsbench.data.tables import Table, read_table
 from hsbench.data.wavelengths import interpolation_matrix, to_nanometres
@@ -33,7 +33,7 @@ class Response:
         if len(set(named) - {None}) == 3:
             return [self.names.index(name) for name in named if name]
         if named.count(None) == 1:
-            raise FileError(f"has no column of values headed {'RGB'[named.index(None)]}; add it", self.path)
+            raise file_error(f"has no column of values headed {'RGB'[named.index(None)]}; add it", self.path)
         if len(self.curves) == 3:
             return [0, 1, 2]
         if self.wavelengths is not None:
@@ -41,7 +41,7 @@ class Response:
             nearest = [int(np.abs(peaks - colour).argmin()) for colour in _COLOUR_PEAKS]
             if len(set(nearest)) == 3:
                 return nearest
-        raise FileError(
+        raise file_error(
             f"cannot tell which of its {len(self.curves)} channels to use; head three R, G and B", self.path
         )
 
@@ -58,7 +58,7 @@ class Response:
             fix = (
                 "add a column of wavelengths" if self.wavelengths is None else "give the cubes' --wavelengths"
             )
-            raise FileError(
+            raise file_error(
                 f"has {curves.shape[1]} samples but the cubes have {bands} bands; {fix}", self.path
             )
         # Both sets of samples, so that neither a fine table nor fine bands are skipped over.
@@ -71,7 +71,7 @@ class Response:
         weights = (sampled * widths) @ interpolation_matrix(wavelengths, grid)
         if not weights.any(axis=1).all():
             span = f"{wavelengths.min():g} to {wavelengths.max():g} nm"
-            raise FileError(
+            raise file_error(
                 f"a channel sees none of the cubes' bands, {span}; check its wavelengths", self.path
             )
         return weights

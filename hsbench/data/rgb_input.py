@@ -4,7 +4,7 @@ import numpy as np
 
 from hsbench.data.cache import Entry, Facts, cached
 from hsbench.data.cube import format_shape
-from hsbench.data.files import FileError, on_disk, some_of
+from hsbench.data.files import file_error, on_disk, some_of
 from hsbench.data.images import read_rgb
 from hsbench.data.rendering import has_true_colour, render_srgb
 from hsbench.data.responses import Response
@@ -22,7 +22,7 @@ def describe_rgb_input(collection: Collection, response: Response | None) -> str
         return "the scenes' own images"
     if len(lacking) == len(collection.sources) and not collection.has_images:
         return "simulated sRGB (CIE 1931, D65)"
-    raise FileError(
+    raise file_error(
         f"no RGB image for {some_of([source.name for source in lacking])}; add each, named after its cube, "
         "or simulate them all with --response FILE",
         lacking[0].files[0].parent,
@@ -38,7 +38,7 @@ def rgb_input(source: Source, cube: Entry, response: Response | None) -> Entry:
     rgb = cached(f"image {image.name}", [on_disk(image)], lambda: (read_rgb(image), {}))
     if rgb.shape[1:] != cube.shape[1:]:
         sizes = f"is {format_shape(rgb.shape[1:])} but its cube is {format_shape(cube.shape[1:])}"
-        raise FileError(f"{sizes}; the two must show the same pixels", image)
+        raise file_error(f"{sizes}; the two must show the same pixels", image)
     return rgb
 
 
@@ -55,7 +55,7 @@ def _rendered(source: Source, cube: Entry) -> Entry:
         scaled = cube.as_cube()
         if not has_true_colour(scaled.wavelengths):
             lack = "no wavelengths" if scaled.wavelengths is None else "no blue, green and red bands"
-            raise FileError(
+            raise file_error(
                 f"has no RGB image, and {lack} to simulate one from; add an image of the same name, "
                 "or give --wavelengths START:STOP or --response FILE",
                 source.files[0],

@@ -8,7 +8,7 @@ from scipy.io import loadmat, savemat
 
 from hsbench import InputError
 from hsbench.data.catalog import load_dataset
-from hsbench.data.sources import cave, demo
+from hsbench.data.sources import cave, demo, ntire
 from hsbench.data.wavelengths import CASSI_28
 from support.data_files import names, random_array, save_cave_scene, save_mat73, save_picture, stretched
 
@@ -128,10 +128,8 @@ def test_ntire2022_as_mst_plus_plus_lays_it_out(tmp_path):
 
 
 def test_the_built_in_ntire_split_is_that_of_the_real_lists(real_data):
-    from hsbench.data.sources.ntire import _LISTS, _listed
-
-    for side, name in _LISTS.items():
-        assert _listed(None, side) == set((real_data / "ntire/split_txt" / name).read_text().split())
+    for side, name in ntire._LISTS.items():
+        assert ntire._listed(None, side) == set((real_data / "ntire/split_txt" / name).read_text().split())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 
 from hsbench.atomic import atomic_path
 from hsbench.data.cube import Cube
-from hsbench.data.files import FileError, reading
+from hsbench.data.files import file_error, reading
 from hsbench.data.formats import arrays, band_images, envi, tiff
 from hsbench.data.formats.hints import Hints, parse_hints
 from hsbench.data.formats.listing import by_name, list_folder
@@ -63,12 +63,12 @@ def write_cube(path: str | Path, cube: Cube) -> None:
     path = Path(path).expanduser()
     writer = _writer(path)
     if problem := _non_finite(cube.data):
-        raise FileError(f"not written, as the cube {problem}", path)
+        raise file_error(f"not written, as the cube {problem}", path)
     try:
         with atomic_path(path) as scratch:
             writer(scratch, cube)
     except OSError as error:
-        raise FileError(f"cannot be written ({error.strerror or error})", path) from error
+        raise file_error(f"cannot be written ({error.strerror or error})", path) from error
 
 
 def written_files(path: str | Path) -> list[Path]:
@@ -106,7 +106,7 @@ def _reader(path: Path) -> Callable[[Path, Hints], Stored]:
 
 def _writer(path: Path) -> Callable[[Path, Cube], None]:
     if path.suffix.lower() not in _WRITERS:
-        raise FileError(
+        raise file_error(
             "cannot tell the format; end the name in .mat, .hdr (ENVI), .tif, .npy, .npz or .h5", path
         )
     return _WRITERS[path.suffix.lower()]

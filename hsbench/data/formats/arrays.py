@@ -18,7 +18,7 @@ from hsbench.data.formats.variables import (
     open_variables,
     sidecar,
 )
-from hsbench.errors import InputError
+from hsbench.errors import InputError, check_format_version
 
 FORMAT_VERSION = 1
 MAT5_MAX_BYTES = 2**31 - 2**10  # MATLAB needs v7.3 for a larger variable
@@ -28,8 +28,7 @@ _NODATA_ATTRIBUTES = ("_fillvalue", "data_ignore_value", "nodata")
 def read(path: Path, hints: Hints) -> Stored:
     matlab = path.suffix.lower() == ".mat"
     with open_variables(path) as variables:
-        if (_scalar(variables, "hsbench_format") or 0) > FORMAT_VERSION:
-            raise InputError("was written by a newer hsbench; upgrade to read it")
+        check_format_version("the file", _scalar(variables, "hsbench_format") or 0, FORMAT_VERSION)
         size = hints.shape or _stored_size(variables)
         what = "cube (for a pixels-by-bands table, give --shape ROWSxCOLUMNS, or shape= in Python)"
         suitable = _cube_names(variables) or _table_names(variables, size)
@@ -38,7 +37,7 @@ def read(path: Path, hints: Hints) -> Stored:
         array = array[0] if _is_batch_of_one(array.shape) else array
         wavelengths = find_wavelengths(variables, array.shape)
         if array.ndim == 3:
-            if hints.band_axis is None and "hsbench_format" in variables:
+            if "hsbench_format" in variables:
                 hints = replace(hints, band_axis=_scalar(variables, "band_axis"))
             data = bands_first(array, hints, wavelengths, convention=2 if matlab else None)
         elif array.ndim == 2:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hsbench.data.cube import check_size, format_shape
-from hsbench.data.files import File, FileError, children, reading, some_of
+from hsbench.data.files import File, children, file_error, reading, some_of
 from hsbench.data.formats import tiff
 from hsbench.data.formats.hints import Hints
 from hsbench.data.formats.stored import Stored
@@ -103,7 +103,7 @@ def stack_bands(files: Sequence[File]) -> np.ndarray:
     for index, file in enumerate(files[1:], start=1):
         band = _read_band(file)
         if band.shape != first.shape:
-            raise FileError(
+            raise file_error(
                 f"is {format_shape(band.shape)}, but {files[0].name} is {format_shape(first.shape)}", file
             )
         data[index] = band

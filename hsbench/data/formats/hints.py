@@ -98,11 +98,19 @@ def _wavelengths_in(path: Path) -> tuple[float, ...]:
                 to_nanometres(next(iter(variables.values())).load()) if only else find_wavelengths(variables)
             ]
     else:
-        candidates = [to_nanometres(column) for column in read_table(path).values.T]
+        table = read_table(path)
+        if len(table.names) == 2 and not any(table.names[1:]) and _may_be_decimal_commas(table.values):
+            raise InputError("could be two columns, or one with decimal commas; use decimal points")
+        candidates = [to_nanometres(column) for column in table.values.T]
     for candidate in candidates:
         if candidate is not None:
             return tuple(candidate.tolist())
     raise InputError("holds no wavelengths; list one for each band, in nm or µm")
+
+
+def _may_be_decimal_commas(pairs: np.ndarray) -> bool:
+    """`453,5` could be one wavelength, but `1,453` is a band's number and then its wavelength."""
+    return bool((pairs % 1 == 0).all() and (np.diff(pairs[:, 0]) != 1).any())
 
 
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {

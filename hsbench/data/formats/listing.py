@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hsbench.data.files import FileError, children, reading, walk
+from hsbench.data.files import children, file_error, reading, walk
 from hsbench.data.formats import band_images, envi, tiff
 from hsbench.data.formats.variables import ARRAY_SUFFIXES
 from hsbench.data.images import IMAGE_SUFFIXES
@@ -85,7 +85,7 @@ def by_name(cubes: list[tuple[str, Path]]) -> dict[str, Path]:
     for name, path in cubes:
         other = seen.setdefault(name.casefold(), path)
         if other != path:
-            raise FileError(
+            raise file_error(
                 f"scene {name} is here twice, also as {other}; remove one, or rename it if they differ", path
             )
     return dict(cubes)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hsbench.data.cube import Cube
 from hsbench.data.download import download
-from hsbench.data.files import File, FileError, on_disk, reading, some_of, walk
+from hsbench.data.files import File, file_error, on_disk, reading, some_of, walk
 from hsbench.data.formats.band_images import stack_bands
 from hsbench.data.names import scene_name
 from hsbench.data.sources import Collection, Source
@@ -36,7 +36,7 @@ def find(data: Path | None) -> Collection:
         data = download(URL, "complete_ms_data.zip", CHECKSUM, by_hand)
     scenes = _group(list(walk(data)) if data.is_dir() else []) or _group(_archived(data))
     if not scenes:
-        raise FileError(
+        raise file_error(
             "holds no CAVE scenes, such as face_ms/face_ms_01.png; give --data the zip or its folder", data
         )
     sources = [_source(name, parts) for name, parts in sorted(scenes.items())]
@@ -66,7 +66,7 @@ def _group(files: list[File]) -> dict[str, dict[int, File]]:
             parts = scenes[scene_name(part["scene"].lower() + "_ms")]
             number = int(part["band"] or _PICTURE)
             if number in parts:
-                raise FileError(f"is a second copy of {parts[number]}; keep one copy of each scene", file)
+                raise file_error(f"is a second copy of {parts[number]}; keep one copy of each scene", file)
             parts[number] = file
     return {name: parts for name, parts in scenes.items() if set(parts) != {_PICTURE}}
 
@@ -75,7 +75,7 @@ def _source(name: str, parts: dict[int, File]) -> Source:
     numbers = range(1, len(VISIBLE_31) + 1)
     if missing := [str(number) for number in numbers if number not in parts]:
         folder = next(iter(parts.values())).parent
-        raise FileError(f"band {some_of(missing)} of {name} is missing; copy the scene again", folder)
+        raise file_error(f"band {some_of(missing)} of {name} is missing; copy the scene again", folder)
     bands = [parts[number] for number in numbers]
     return Source(
         name,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from hsbench.data.files import FileError, walk
+from hsbench.data.files import file_error, walk
 from hsbench.data.formats.hints import Hints, parse_hints
 from hsbench.data.formats.listing import by_name, list_folder, name_of
 from hsbench.data.names import ROLE_WORDS, scene_name
@@ -20,7 +20,9 @@ _GF5_BANDS = 150
 def find(root: Path, hints: Hints) -> Collection:
     listing = list_folder(root)
     if not listing.cubes:
-        raise FileError("holds no cubes (.mat, .hdr, .tif, .npy, .npz, .h5, or folders of band images)", root)
+        raise file_error(
+            "holds no cubes (.mat, .hdr, .tif, .npy, .npz, .h5, or folders of band images)", root
+        )
     _refuse_name_on_both_sides(root, listing.cubes)
     cubes = by_name(listing.cubes)
     sides = _sides({name: _folder_side(root, path) for name, path in cubes.items()})
@@ -76,7 +78,7 @@ def _refuse_name_on_both_sides(root: Path, cubes: list[tuple[str, Path]]) -> Non
     train = {name.casefold(): path for name, path in cubes if _folder_side(root, path) == "train"}
     for name, path in cubes:
         if name.casefold() in train and _folder_side(root, path) == "test":
-            raise FileError(
+            raise file_error(
                 f"scene {name} is both a test and a training scene ({train[name.casefold()]}); "
                 "remove one, or rename it if they differ",
                 path,
@@ -91,7 +93,7 @@ def _pairing_key(stem: str) -> tuple[str, ...]:
 
 def _only(pictures: list[Path], name: str) -> Path | None:
     if len(pictures) > 1:
-        raise FileError(
+        raise file_error(
             f"could be the RGB image of {name}, and so could {pictures[1]}; keep one", pictures[0]
         )
     return pictures[0] if pictures else None

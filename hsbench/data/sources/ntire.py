@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hsbench.data.files import FileError, read_text, reading, walk
+from hsbench.data.files import file_error, read_text, reading, walk
 from hsbench.data.formats.hints import Hints
 from hsbench.data.scaling import AS_STORED
 from hsbench.data.sources import Collection, file_source
@@ -27,7 +27,7 @@ def find(data: Path | None) -> Collection:
     listed = {side: _listed(files.get(name), side) for side, name in _LISTS.items()}
     if both := listed["train"] & listed["test"]:
         list_file = files.get(_LISTS["train"]) or files[_LISTS["test"]]
-        raise FileError(f"scene {min(both)} is both a training and a validation scene; keep one", list_file)
+        raise file_error(f"scene {min(both)} is both a training and a validation scene; keep one", list_file)
     sides = {name: side for side, names in listed.items() for name in names}
     sources = [
         file_source(file.stem, file, _HINTS, sides.get(file.stem), files.get(f"{file.stem}.jpg"), AS_STORED)
@@ -35,7 +35,7 @@ def find(data: Path | None) -> Collection:
         if file.suffix == ".mat" and _NAME.fullmatch(file.stem)
     ]
     if not sources:
-        raise FileError(f"holds no cubes such as ARAD_1K_0901.mat; {_HOW_TO_GET}", data)
+        raise file_error(f"holds no cubes such as ARAD_1K_0901.mat; {_HOW_TO_GET}", data)
     train, test = (sum(source.side == side for source in sources) for side in _LISTS)
     notes = []
     if (train, test) != tuple(map(len, _MST_PLUS_PLUS_SPLIT.values())):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hsbench.data.download import download
-from hsbench.data.files import FileError, children, walk
+from hsbench.data.files import children, file_error, walk
 
 URL = "https://raw.githubusercontent.com/mengziyi64/TSA-Net/c0ca9ede27b4deca255d954b5f689b8dac4634f8"
 _SCENE_FILE = re.compile(r"scene\d+\.mat")
@@ -28,7 +28,7 @@ class Part:
         folder = next((entry for entry in walk(data) if entry.name in names and entry.is_dir()), data)
         if not (scenes := scene_files(folder)):
             first = next(iter(self.scene_checksums))
-            raise FileError(
+            raise file_error(
                 f"holds no {self.mst_folder}/{first}; leave out --data to download the files", data
             )
         return scenes, next(

@@ -99,6 +99,9 @@ def test_wavelengths_can_be_given(tmp_path):
     for given in ("400:600", NM, tmp_path / "w.npy", str(tmp_path / "w.csv"), tmp_path / "w.txt"):
         assert_reads(tmp_path / "a.npy", nm=NM, wavelengths=given)
     assert_refused(tmp_path / "a.npy", "4 wavelengths do not fit 5 bands", wavelengths=NM[:4])
+    (tmp_path / "w.txt").write_text("400,5\n450,5\n500,5\n550,5\n600,5\n")
+    with pytest.raises(InputError, match=r"w\.txt: .*decimal commas"):
+        read_cube(tmp_path / "a.npy", wavelengths=tmp_path / "w.txt")
 
 
 @pytest.mark.parametrize(

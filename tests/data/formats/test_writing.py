@@ -87,6 +87,17 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_a_file_that_names_its_band_axis_ignores_a_hint_meant_for_others(tmp_path):
+    write_cube(tmp_path / "a.npy", CUBE)
+    np.testing.assert_array_equal(read_cube(tmp_path / "a.npy", band_axis="last").data, CUBE.data)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", cube=CUBE.data, hsbench_format=2)
+    with pytest.raises(InputError, match="format version 2"):
+        read_cube(tmp_path / "a.npz")
+
+
 def test_an_old_sidecar_does_not_describe_another_array(tmp_path):
     write_cube(tmp_path / "a.npy", CUBE)
     np.save(tmp_path / "a.npy", random_array(8, 8, 3))
