@@ -55,7 +55,7 @@ def verifying_kernels() -> Iterator[set[str]]:
 def _specialisation(args: tuple[Any, ...]) -> list[Any]:
     """What can select other machine code. Floats, such as a solver's changing momentum, cannot."""
     described = tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype, x.device), args)
-    return tree_map_only(float, type, described)
+    return tree_map_only(float, lambda _: float, described)
 
 
 def _floats(tree: Any) -> list[Tensor]:

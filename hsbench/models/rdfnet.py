@@ -1,6 +1,7 @@
 """RDFNet (Zhou, Xu, Dong and Li, IEEE TCI 2023): FISTA unrolled, with a regional dynamic proximal step."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +40,7 @@ class Phase(nn.Module):
 
     def forward(self, r: Tensor, terms: list[Terms] | None) -> Tensor:
         device = r.device.type
-        autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        autocast = not r.is_meta and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if autocast else self.conv0.weight.dtype
         f = self.conv0(r.to(dtype, memory_format=torch.channels_last))  # cast and transposed in one pass
         return r + self.conv6(self.transform(f, terms))
@@ -70,8 +71,9 @@ class UnrolledFista(nn.Module):
     def forward(self, measurement: Tensor, operator: Cassi, terms: list[Terms] | None = None) -> Tensor:
         y = measurement.to(torch.promote_types(measurement.dtype, torch.float32))
         scale = 2 / operator.bands
-        x, previous, momentum = operator.A_adjoint(scale * y), None, 0.0
-        for phase in self.phase_list:
+        momentum: Tensor | float = 0.0
+        x, previous = operator.A_adjoint(scale * y), None
+        for phase in cast(Sequence[Phase], self.phase_list):
             rho = scale * phase.lambdaStep
             if previous is None:
                 r = operator.gradient_step(x, y, rho)

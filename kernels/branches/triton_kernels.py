@@ -162,7 +162,7 @@ def _branch_weights(
     logits: tl.tensor, pixel: tl.tensor, pixels: tl.tensor, BRANCHES: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     """The softmax as a tuple of columns, so that each thread has its own pixels' weights in registers."""
-    columns = ()
+    columns = ()  # type: tuple[tl.tensor, ...]
     for branch in tl.static_range(BRANCHES):
         columns += (_load(logits + pixel * BRANCHES + branch, pixel < pixels),)
     largest = columns[0]
@@ -171,7 +171,7 @@ def _branch_weights(
     total = tl.zeros_like(largest)
     for branch in tl.static_range(BRANCHES):
         total += tl.exp(columns[branch] - largest)
-    weights = ()
+    weights = ()  # type: tuple[tl.tensor, ...]
     for branch in tl.static_range(BRANCHES):
         weights += (tl.exp(columns[branch] - largest) * (1 / total),)
     return weights
@@ -221,7 +221,8 @@ def _mix_backward(
     weights = _branch_weights(logits, pixel, pixels, BRANCHES)
     at, inside, _, _ = _tile(block, 0, pixels, GROUP, GROUP, ROWS, LANES)
     upstream = _load(d_out + at, inside)
-    shares = ()  # each weight times its gradient
+    # Each weight times its gradient.
+    shares = ()  # type: tuple[tl.tensor, ...]
     total = tl.zeros((ROWS, 1), tl.float32)
     for branch in tl.static_range(BRANCHES):
         at, inside, channel, real = _tile(block, branch, pixels, WIDTH, GROUP, ROWS, LANES)

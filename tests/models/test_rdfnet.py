@@ -165,7 +165,8 @@ def test_fusion_halves_the_operations_and_cuts_the_traffic(monkeypatch):
 
 
 def test_compiles_as_one_graph(device):
-    model, (_, y, operator) = create_model("rdfnet", phases=2).to(device), scene(28, 2, 3, device=device)
+    model, (cube, y, operator) = create_model("rdfnet", phases=2).to(device), scene(28, 2, 3, device=device)
+    arguments = (y, operator), cube, F.mse_loss
     with torch.no_grad(), use_backend("triton"):
-        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-        torch.testing.assert_close(compiled(y, operator), model(y, operator))
+        compiled = torch.compile(model.training_loss, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(*arguments), model.training_loss(*arguments))
