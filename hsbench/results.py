@@ -74,6 +74,7 @@ class Row:
     patch_size: int | None = None
     lr: float | None = None
     loss: str = ""
+    optimizer: str = ""
     seed: int | None = None
     world_size: int | None = None
     initial_weights: str = ""

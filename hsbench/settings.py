@@ -88,6 +88,7 @@ class TrainingSettings:
     patch_size: int | None = option(None, "Side of the training patches.", min=1, metavar="N")
     lr: float | None = option(None, "Peak learning rate.", metavar="RATE")
     loss: Literal["l1", "mse", "rmse", "mrae"] | None = option(None, "The loss's accuracy term.")
+    optimizer: Literal["adam", "muon"] | None = option(None, "Default: adam. muon learns in fewer steps.")
     micro_batch: int | None = option(
         None, "Patches in one pass. Default: as many as fit in memory.", min=1, metavar="N"
     )

@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing only."""
 
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from hsbench.progress import console
 
 def main(arguments: Sequence[str] | None = None) -> None:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    # Without Triton, torch remarks that it cannot count Triton's kernels. hsbench never asks it to.
+    logging.getLogger("torch.utils.flop_counter").disabled = True
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         app(arguments, prog_name="hsbench", obj=arguments)

@@ -9,7 +9,7 @@ from hsbench.data.cache import Facts, cached
 from hsbench.data.cube import content_digest, format_shape
 from hsbench.data.dataset import Dataset, Scene
 from hsbench.data.files import file_error
-from hsbench.data.masks import CAPTURE_SCALING, read_mask, read_measurement, scale_capture
+from hsbench.data.masks import CAPTURE_SCALING, capture_gain, read_mask, read_measurement
 from hsbench.data.sources import tsa_net
 from hsbench.data.splits import read_split
 from hsbench.data.wavelengths import CASSI_28
@@ -54,4 +54,5 @@ def load_captures(data: Path | None, split: Path | None) -> Dataset:
 
 def _read(file: Path) -> tuple[np.ndarray, Facts]:
     measurement = read_measurement(file)
-    return scale_capture(measurement, _BANDS), {"digest": content_digest(measurement)}
+    gain = capture_gain(float(measurement.max()), _BANDS)
+    return measurement * gain, {"digest": content_digest(measurement)}

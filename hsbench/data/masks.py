@@ -42,9 +42,9 @@ def read_measurement(path: str | Path, variable: str | None = None) -> np.ndarra
     return measurement
 
 
-def scale_capture(measurement: np.ndarray, bands: int) -> np.ndarray:
-    """A real capture, whose exposure is arbitrary, on the scale of Φx for a cube in 0 to 1."""
-    return measurement * np.float32(_CAPTURE_PEAK * bands / 2 / measurement.max())
+def capture_gain(peak: float, bands: int) -> float:
+    """The factor that brings a real capture, whose exposure is arbitrary, to Φx of a cube in 0 to 1."""
+    return _CAPTURE_PEAK * bands / 2 / peak
 
 
 def _read_frames(path: Path, variable: str | None, what: str, usual_names: tuple[str, ...]) -> np.ndarray:

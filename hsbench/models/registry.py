@@ -40,6 +40,7 @@ class Recipe:
     betas: tuple[float, float] = (0.9, 0.999)
     augment: bool = True  # quarter turns and flips
     mosaic: bool = False  # half of each batch is 2×2 mosaics of half-size crops
+    optimizer: Literal["adam", "muon"] = "adam"
     warmup: float = 0.0  # share of the steps over which the rate rises from zero
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hsbench.data.images import read_rgb
-from hsbench.data.masks import read_mask, read_measurement
+from hsbench.data.masks import capture_gain, read_mask, read_measurement
 from hsbench.errors import InputError
 from hsbench.execution import Inputs
 from hsbench.kernels import Cassi
@@ -56,7 +56,7 @@ class Capture:
         # Weights and solver settings expect the light of a cube in 0 to 1. A capture scaled to 1, or in raw
         # counts, is brought to the level usual for real captures; the cube is scaled back afterwards.
         peak = float(measurement.max())
-        gain = 1.0 if peak <= 0 or 1 < peak <= bands else 0.8 * bands / 2 / peak
+        gain = 1.0 if peak <= 0 or 1 < peak <= bands else capture_gain(peak, bands)
         return cls(measurement * gain, operator, gain)
 
     @property

@@ -149,6 +149,7 @@ def _variant(row: Row) -> tuple[str, ...]:
         f"patch {row.patch_size}",
         f"lr {row.lr}",
         row.loss,
+        row.optimizer,
         row.options,
         row.kind,
         f"from {row.initial_weights or 'scratch'}",

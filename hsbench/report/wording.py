@@ -146,6 +146,7 @@ def _training(row: Row) -> str:
         _budget(row),
         row.lr and f"learning rate {row.lr:g}",
         row.loss and f"loss {row.loss}",
+        row.optimizer and f"optimiser {row.optimizer}",
         f"micro-batch {row.micro_batch}" if row.micro_batch not in (None, row.batch_size) else "",
         f"{row.world_size} processes" if row.world_size not in (None, 1) else "",
         row.initial_weights and f"from {row.initial_weights}",

@@ -15,6 +15,7 @@ from hsbench.results import Row
 from hsbench.runs.fitting import BEST, LAST, Fitting, fresh_model
 from hsbench.runs.folder import RunFolder, file_name
 from hsbench.runs.rows import (
+    TIMING_SECONDS,
     add_costs,
     check_kernels,
     cost_side,
@@ -156,7 +157,9 @@ class Benchmark:
             smoke_side = self._smoke_side(choice)
             shape = (1, workload.dataset.bands, *[smoke_side or cost_side(choice.spec)] * 2)
             inputs = example_inputs(choice, shape, workload.execution, self.dispersion)
-            add_costs(row, model, inputs, shape, workload.execution, seconds=0.2 if smoke_side else 2.0)
+            add_costs(
+                row, model, inputs, shape, workload.execution, TIMING_SECONDS / (10 if smoke_side else 1)
+            )
         say(f"{row.model}: " + (f"PSNR {row.scores['psnr']:.2f} dB" if row.scores else "pictures drawn"))
         return row
 

@@ -86,6 +86,7 @@ class Fitting:
             "patch_size": recipe.patch_size,
             "lr": recipe.lr,
             "loss": _describe_loss(model, recipe.loss),
+            "optimizer": "the model's own" if hasattr(model, "make_optimizer") else recipe.optimizer,
             "world_size": self.world.size,
             "best_step": history.best_step,
             "train_seconds": history.train_seconds,

@@ -29,9 +29,6 @@ def digest(value: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Of a file, or of all the files in a folder."""
-    if path.is_dir():
-        return digest([file_digest(part) for part in sorted(path.iterdir())])
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 

@@ -10,7 +10,7 @@ from hsbench import __version__
 from hsbench.data.catalog import tasks_of
 from hsbench.errors import InputError
 from hsbench.execution import Execution, find_device
-from hsbench.models.factory import Choice
+from hsbench.models.factory import Choice, needs_weights
 from hsbench.models.selection import floor_of, select_models
 from hsbench.models.weights import pretrained_file
 from hsbench.progress import say
@@ -18,7 +18,7 @@ from hsbench.report import print_tables, write_report
 from hsbench.results import Row
 from hsbench.runs.benchmark import Benchmark, Command
 from hsbench.runs.folder import RunFolder, model_identity
-from hsbench.runs.workload import Workload
+from hsbench.runs.workload import Workload, open_dataset
 from hsbench.settings import (
     CameraSettings,
     DataSettings,
@@ -56,10 +56,15 @@ def run_job(
     execution = Execution.resolve(device, speed, prefer_16_bits=training.preset == "quick")
     with execution.active(), join_world(execution.device) as world, ExitStack() as cleanup:
         tasks = [task for task in ("rgb", "cassi") if any(choice.spec.task == task for choice in choices)]
-        workloads = {task: Workload.load(task, data, hints, camera, training, execution) for task in tasks}
-        line_ups = {task: _line_up(job, choices, workload, training) for task, workload in workloads.items()}
         if camera.mask and "cassi" not in tasks:
             raise InputError("--mask is for the cassi task, but no CASSI model is chosen.")
+        workloads = {}
+        for task in tasks:
+            # `eval` needs training scenes only for a floor that is fitted to them.
+            test_only = job == "eval" and not needs_weights(floor_of(task).build())
+            dataset = open_dataset(data, hints, task, test_only)
+            workloads[task] = Workload.prepare(dataset, data.protocol, camera, training, execution)
+        line_ups = {task: _line_up(job, choices, workload, training) for task, workload in workloads.items()}
         name = f"{workloads[tasks[0]].dataset.name}-{training.preset or 'eval'}"
         folder = RunFolder(output, name, _identity(job, workloads, line_ups, training, execution))
         world.lead(lambda: cleanup.enter_context(folder.claim()))
@@ -94,8 +99,6 @@ def _line_up(
         _check_choice(choice, workload)
     if job == "train":
         return choices
-    if not dataset.test:
-        raise InputError(f"{dataset.name} has no test scenes; name some with --split FILE.")
     floor = floor_of(dataset.task)
     first = (
         [floor]

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from hsbench import __version__
-from hsbench.data.catalog import load_dataset, tasks_of
+from hsbench.data.catalog import tasks_of
 from hsbench.data.cube import Cube, format_shape
 from hsbench.data.dataset import Dataset, Scene
-from hsbench.data.formats import cube_files, read_cube
+from hsbench.data.formats import cube_files, files_read, read_cube
+from hsbench.data.formats.hints import parse_hints
 from hsbench.errors import InputError, naming
 from hsbench.execution import Execution
 from hsbench.metrics import get_protocol
@@ -20,7 +21,7 @@ from hsbench.report.previews import save_preview
 from hsbench.results import Row
 from hsbench.runs.folder import RunFolder, digest, file_digest, file_name
 from hsbench.runs.jobs import publish
-from hsbench.runs.workload import mean_scores, scene_result
+from hsbench.runs.workload import mean_scores, open_dataset, scene_result
 from hsbench.settings import DataSettings, DeviceSettings, FileHints, OutputSettings, SpeedSettings
 from hsbench.tasks import central_window, scored_region
 
@@ -60,7 +61,7 @@ def score_predictions(
         "truth": row.data_digest,
         "protocol": row.protocol,
     }
-    identity[f"predictions {row.model}"] = digest([file_digest(files[name]) for name in truths])
+    identity[f"predictions {row.model}"] = digest([_cube_digest(files[name], hints) for name in truths])
     folder = RunFolder(output, f"{row.dataset}-eval", identity)
     with folder.claim():
         for name in track(list(truths), "Scoring"):
@@ -80,6 +81,10 @@ def score_predictions(
     return row
 
 
+def _cube_digest(path: Path, hints: FileHints) -> str:
+    return digest([file_digest(file) for file in files_read(path, parse_hints(hints.given()))])
+
+
 def _cubes_in(path: Path) -> dict[str, Path]:
     return {path.stem: path} if path.is_file() else cube_files(path)
 
@@ -89,16 +94,16 @@ def _truth_files(row: Row, truth: Path, hints: FileHints) -> Truths:
     if not files:
         raise InputError(f"{truth} holds no cubes.")
     row.dataset, row.protocol = truth.resolve().stem, "mst" if row.task == "cassi" else "tcssa"
-    row.data_digest = digest([{name: file_digest(file) for name, file in files.items()}, hints.given()])
+    row.data_digest = digest(
+        [{name: _cube_digest(file, hints) for name, file in files.items()}, hints.given()]
+    )
     row.scaling = "values as stored; where the truth passes 2, both cubes are divided by its maximum"
     return {name: partial(read_cube, file, **hints.given()) for name, file in files.items()}
 
 
 def _test_scenes(row: Row, data: DataSettings, hints: FileHints) -> Truths:
-    dataset = load_dataset(
-        data.dataset, row.task, data=data.data, split=data.split, response=data.response, hints=hints.given()
-    )
-    if not dataset.test or not all(scene.cube_file for scene in dataset.test):
+    dataset = open_dataset(data, hints, row.task, test_only=True)
+    if not all(scene.cube_file for scene in dataset.test):
         raise InputError(f"{dataset.name} has no ground truth to score against.")
     row.dataset, row.protocol, row.scaling = dataset.name, dataset.protocol, dataset.scaling
     row.generated_data, row.notes = dataset.generated, list(dataset.notes)

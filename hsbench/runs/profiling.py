@@ -12,6 +12,7 @@ from hsbench.runs.fitting import fresh_model
 from hsbench.runs.folder import RunFolder, model_identity
 from hsbench.runs.jobs import publish
 from hsbench.runs.rows import (
+    TIMING_SECONDS,
     add_costs,
     check_kernels,
     cost_side,
@@ -80,5 +81,5 @@ def _measure(row: Row, choice: Choice, settings: ShapeSettings, execution: Execu
         example_inputs(choice, shape, execution, STANDARD_DISPERSION),
         shape,
         execution,
-        seconds=2.0,
+        TIMING_SECONDS,
     )

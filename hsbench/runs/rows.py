@@ -26,6 +26,7 @@ from hsbench.results import Row
 from hsbench.tasks import TASKS
 from hsbench.training.losses import check_output
 
+TIMING_SECONDS = 2.0
 _COST_SIDE = {"rgb": 128, "cassi": 256}  # the sizes that the papers' cost tables use
 _CHECK_SIDE = 40  # several tiles of every kernel, and a partial one
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -14,7 +14,7 @@ from hsbench.data.catalog import load_dataset
 from hsbench.data.dataset import Dataset, Scene
 from hsbench.errors import InputError
 from hsbench.execution import Execution, Inputs
-from hsbench.metrics import evaluate, floored_share, get_protocol
+from hsbench.metrics import Protocol, evaluate, floored_share, get_protocol
 from hsbench.models.weights import Weights
 from hsbench.progress import track
 from hsbench.results import SceneResult, Scores
@@ -35,19 +35,14 @@ class Workload:
     execution: Execution
 
     @classmethod
-    def load(
+    def prepare(
         cls,
-        task: str,
-        data: DataSettings,
-        hints: FileHints,
+        dataset: Dataset,
+        protocol: str | None,
         camera: CameraSettings,
         training: TrainingSettings,
         execution: Execution,
     ) -> "Workload":
-        protocol = data.protocol and get_protocol(data.protocol).name
-        dataset = load_dataset(
-            data.dataset, task, data=data.data, split=data.split, response=data.response, hints=hints.given()
-        )
         validation = _held_back(dataset, training.validation)
         train = tuple(scene for scene in dataset.train if scene not in validation)
         made = make_task(dataset, camera, training.shot_noise, training.vary_masks)
@@ -120,20 +115,27 @@ class Workload:
             "dataset": dataset.name,
             "data_digest": digest([content, dataset.scaling, dataset.wavelengths]),
             "generated_data": dataset.generated,
-            "train_scenes": scene_list(self.train),
-            "validation_scenes": scene_list(self.validation),
-            "test_scenes": scene_list(dataset.test),
+            "train_scenes": _scene_list(self.train),
+            "validation_scenes": _scene_list(self.validation),
+            "test_scenes": _scene_list(dataset.test),
             "scaling": dataset.scaling,
             "input_source": self.task.input_source,
             "protocol": self.protocol,
         }
 
 
-def scene_list(scenes: Sequence[Scene]) -> str:
+def open_dataset(data: DataSettings, hints: FileHints, task: str, test_only: bool) -> Dataset:
+    if data.protocol:
+        get_protocol(data.protocol)  # a misspelt name is refused before any download
+    files = {"data": data.data, "split": data.split, "response": data.response}
+    return load_dataset(data.dataset, task, hints=hints.given(), test_only=test_only, seed=0, **files)
+
+
+def _scene_list(scenes: Sequence[Scene]) -> str:
     return "; ".join(f"{scene.name}:{scene.size[0]}x{scene.size[1]}" for scene in scenes)
 
 
-def scene_result(name: str, prediction: Tensor, target: Tensor, protocol: Any) -> SceneResult:
+def scene_result(name: str, prediction: Tensor, target: Tensor, protocol: Protocol) -> SceneResult:
     scores = evaluate(prediction, target, protocol)
     if math.isnan(scores["rmse"]):
         raise InputError(f"The reconstruction of {name} holds NaN or infinite values.")

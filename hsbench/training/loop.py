@@ -86,7 +86,8 @@ class Training:
         return history
 
     def _parts(self) -> dict[str, object]:
-        return {"model": self.model, "optimizer": self.stepper.optimizer, "scaler": self.stepper.scaler}
+        optimizers = {f"optimizer {index}": each for index, each in enumerate(self.stepper.optimizers)}
+        return {"model": self.model, "scaler": self.stepper.scaler, **optimizers}
 
     def _resume(self) -> History:
         world = self.stepper.world

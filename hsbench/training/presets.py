@@ -24,7 +24,8 @@ def recipe_for(spec: ModelSpec, settings: TrainingSettings, largest_patch: int) 
         patch_size = min(patch_size, largest_patch)
         recipe = Recipe(steps, batch_size, patch_size, recipe.lr, loss="l1", betas=recipe.betas, warmup=0.02)
     overrides = {
-        name: getattr(settings, name) for name in ("steps", "batch_size", "patch_size", "lr", "loss")
+        name: getattr(settings, name)
+        for name in ("steps", "batch_size", "patch_size", "lr", "loss", "optimizer")
     }
     recipe = replace(recipe, **{name: value for name, value in overrides.items() if value is not None})
     check_patch_fits(recipe.patch_size, largest_patch)

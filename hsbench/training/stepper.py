@@ -1,6 +1,7 @@
 """One optimiser step at the global batch, however it is split over passes and processes."""
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from hsbench.models.registry import Recipe
 from hsbench.progress import say
 from hsbench.tasks import Task
 from hsbench.training.losses import Objective
+from hsbench.training.optimizers import make_optimizers
 from hsbench.training.presets import learning_rate
 from hsbench.training.world import World
 
@@ -25,9 +27,9 @@ class Stepper:
         self.objective: nn.Module = Objective(model, recipe.loss)
         if execution.compile:
             self.objective.compile()
-        self.optimizer = _optimizer(model, recipe)
+        self.optimizers = make_optimizers(model, recipe)
         # A model's own optimiser may give its groups different rates; the schedule scales them all.
-        self.rate_factors = [group["lr"] / recipe.lr for group in self.optimizer.param_groups]
+        self.rate_factors = [group["lr"] / recipe.lr for group in self._groups()]
         self.scaler = torch.GradScaler(execution.device.type, enabled=execution.dtype == "float16")
 
     def step(self, step: int, patches: Tensor, draws: np.ndarray) -> Tensor:
@@ -35,11 +37,15 @@ class Stepper:
         if self.world.size > 1 and not isinstance(self.objective, DistributedDataParallel):
             self._distribute(step, patches, draws)
         loss = self._accumulate_within_memory(step, patches, draws)
-        for group, factor in zip(self.optimizer.param_groups, self.rate_factors, strict=True):
+        for group, factor in zip(self._groups(), self.rate_factors, strict=True):
             group["lr"] = factor * learning_rate(self.recipe, step)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
         self.scaler.update()
         return loss
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def _distribute(self, step: int, patches: Tensor, draws: np.ndarray) -> None:
         # Under DDP a rank cannot retry alone. So it first finds its micro-batch, leaving room for Adam's two
@@ -74,7 +80,7 @@ class Stepper:
         torch.manual_seed(
             int(np.random.SeedSequence([self.seed, step, self.world.rank]).generate_state(1)[0])
         )
-        self.optimizer.zero_grad()
+        self.objective.zero_grad()
         total = torch.zeros((), device=patches.device)
         for start in range(0, len(patches), self.micro_batch):
             part = slice(start, start + self.micro_batch)
@@ -90,12 +96,3 @@ class Stepper:
                 self.scaler.scale(loss * self.world.size).backward()  # DDP averages over ranks
             total += loss.detach()
         return total
-
-
-def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    own = getattr(model, "make_optimizer", None)
-    if own is not None:
-        return own(recipe.lr)
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    fused = all(parameter.is_floating_point() for parameter in parameters)
-    return torch.optim.Adam(parameters, recipe.lr, recipe.betas, fused=fused)
