@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -53,7 +53,7 @@ def run_or_train(
 ) -> None:
     from hsbench.runs.jobs import run_job
 
-    job = "train" if context.info_name == "train" else "run"
+    job: Literal["run", "train"] = "train" if context.info_name == "train" else "run"
     _finish(run_job(job, _command(context), models, data, camera, training, device, speed, hints, output))
 
 

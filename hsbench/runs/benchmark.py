@@ -10,7 +10,6 @@ from hsbench.data.cube import Cube
 from hsbench.models.factory import Choice, needs_weights
 from hsbench.models.selection import floor_of
 from hsbench.progress import say, track
-from hsbench.report.previews import save_preview
 from hsbench.results import Row
 from hsbench.runs.fitting import BEST, LAST, Fitting, fresh_model
 from hsbench.runs.folder import RunFolder, file_name
@@ -170,9 +169,8 @@ class Benchmark:
             prediction = workload.reconstruct(model, scene, side)
             results.append(workload.score_scene(prediction, scene, side))
             if scene is scenes[0] and row.seed in (None, self.settings.seed):
-                row.preview = f"previews/{file_name(row.model)}.npz"
-                cubes = (cube[0].cpu().numpy() for cube in (prediction, workload.truth(scene, side)))
-                save_preview(self.folder.path / row.preview, scene.name, *cubes, workload.dataset.wavelengths)
+                ours, truth = (cube[0].cpu().numpy() for cube in (prediction, workload.truth(scene, side)))
+                self.folder.add_preview(row, scene.name, ours, truth, workload.dataset.wavelengths)
         row.scenes, row.scores = results, mean_scores(results)
 
     def _draw(self, row: Row, model: nn.Module) -> None:
@@ -185,8 +183,7 @@ class Benchmark:
             picture = self.folder.path / "pictures" / file_name(row.model) / f"{file_name(scene.name)}.png"
             draw_cube(Cube(data, dataset.wavelengths), picture, title=f"{scene.name}, {row.model}")
             if scene is dataset.test[0]:
-                row.preview = f"previews/{file_name(row.model)}.npz"
-                save_preview(self.folder.path / row.preview, scene.name, data, None, dataset.wavelengths)
+                self.folder.add_preview(row, scene.name, data, None, dataset.wavelengths)
         row.notes.append(
             "These captures have no ground truth; the reconstructions are drawn under pictures/."
         )

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from hsbench.atomic import STAGING_PREFIX, write_text
 from hsbench.errors import InputError, check_format_version
 from hsbench.models.factory import Choice
 from hsbench.report import OUTPUT_NAMES, write_csv_files
+from hsbench.report.previews import save_preview
 from hsbench.results import RESULTS_FILE, Row, load_rows, save_rows
 from hsbench.settings import OutputSettings
 
@@ -108,6 +110,12 @@ class RunFolder:
 
     def weights_folder(self, label: str, seed: int | None) -> Path:
         return self.path / "weights" / file_name(label) / ("" if seed is None else f"seed-{seed}")
+
+    def add_preview(
+        self, row: Row, scene: str, prediction: np.ndarray, truth: np.ndarray | None, wavelengths: Any
+    ) -> None:
+        row.preview = f"previews/{file_name(row.model)}.npz"
+        save_preview(self.path / row.preview, scene, prediction, truth, wavelengths)
 
     def rows(self) -> list[Row]:
         return load_rows(self.path) if (self.path / RESULTS_FILE).exists() else []

@@ -17,9 +17,8 @@ from hsbench.errors import InputError, naming
 from hsbench.execution import Execution
 from hsbench.metrics import get_protocol
 from hsbench.progress import track
-from hsbench.report.previews import save_preview
 from hsbench.results import Row
-from hsbench.runs.folder import RunFolder, digest, file_digest, file_name
+from hsbench.runs.folder import RunFolder, digest, file_digest
 from hsbench.runs.jobs import publish
 from hsbench.runs.workload import mean_scores, open_dataset, scene_result
 from hsbench.settings import DataSettings, DeviceSettings, FileHints, OutputSettings, SpeedSettings
@@ -72,8 +71,7 @@ def score_predictions(
                 tensors = [torch.from_numpy(array).to(execution.device) for array in pair]
                 row.scenes.append(scene_result(name, tensors[0], tensors[1], protocol))
             if not row.preview:
-                row.preview = f"previews/{file_name(row.model)}.npz"
-                save_preview(folder.path / row.preview, name, pair[0], pair[1], target.wavelengths)
+                folder.add_preview(row, name, pair[0], pair[1], target.wavelengths)
         row.scores = mean_scores(row.scenes)
         row.test_scenes = "; ".join(f"{scene.scene}:{scene.size}" for scene in row.scenes)
         folder.store(row)

@@ -83,6 +83,10 @@ def add_costs(
     row.params, row.cost_input = count_parameters(model), "x".join(map(str, shape))
     madds = count_madds(model, inputs)
     row.madds, row.madds_uncounted = madds.total, ", ".join(madds.uncounted)
+    if not row.params:
+        row.notes.append(
+            "A solver's MAdds are its element-wise products; compare it with networks by latency."
+        )
     if execution.interpreted and row.custom_kernels:
         row.notes.append("Kernels ran in Triton's interpreter, so no time or memory is reported.")
         return
