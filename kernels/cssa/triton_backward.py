@@ -29,7 +29,7 @@ from hsbench.kernels.cssa.triton_tiles import (
     new_records,
     project,
     softmax_numerators,
-    tap_pixel,
+    tap_offset,
     tile_settings,
 )
 from hsbench.kernels.cssa.windows import window_count
@@ -40,9 +40,9 @@ CHUNK_RECORDS = 2**16  # windows × heads
 @triton.jit
 def _through_norm(grad: tl.tensor, unit: tl.tensor, scale: tl.tensor, alpha: tl.tensor) -> tl.tuple:
     """The gradient before normalisation, times alpha, and the part of `grad` along the unit vector."""
-    along = tl.sum(grad * unit, 1)
+    along = tl.sum(grad * unit, 2)
     removed = tl.where(scale < 0.9999 / NORM_FLOOR, along, 0.0)  # at its floor the norm is a constant
-    return (grad - unit * removed[:, None, :]) * (alpha * scale)[:, None, :], along
+    return (grad - unit * removed[:, :, None]) * (alpha * scale)[:, :, None], along
 
 
 @triton.jit
@@ -56,32 +56,35 @@ def _attend_backward(
     ALPHA_FIRST: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """Replace Q, K and V of some windows with their gradients; return alpha's terms as window × lane."""
+    """Replace Q, K and V of some windows with their gradients; return alpha's terms as window × lane.
+
+    `grad` and the results are window × lane × tap, which makes the sums over taps cheap.
+    """
     dtype: tl.constexpr = grad.dtype
-    tap, lane = tl.arange(0, 16)[None, :, None], tl.arange(0, LANES)
+    tap, lane = tl.arange(0, 16)[None, None, :], tl.arange(0, LANES)
     numerators = softmax_numerators(records, scales, slot, alpha, head_size, ALPHA_FIRST, PRECISION)
     sums = tl.sum(numerators, 2) - (0.0 if ALPHA_FIRST else (LANES - head_size) * PADDING)
     attention = numerators * tl.where(lane[None, :] < head_size, 1 / sums, 0.0)[:, :, None]
 
     # Alpha is left out until the end: in either place it scales the gradients of Q and K alike.
     v = load_taps(records + 2 * LANES, slot)
-    d_attention = tl.dot(tl.trans(grad, 0, 2, 1), v, input_precision=PRECISION)
+    d_attention = tl.dot(grad, v, input_precision=PRECISION)
     mean = tl.sum(attention * d_attention, 2)
-    d_logits = (attention * (d_attention - mean[:, :, None])).to(dtype)
-    dv = tl.dot(grad, attention.to(dtype), input_precision=PRECISION)
+    d_logits = attention * (d_attention - mean[:, :, None])
+    dv = tl.dot(tl.trans(attention.to(dtype), 0, 2, 1), grad, input_precision=PRECISION)
 
-    real = lane[None, :] < head_size
     q_scale, k_scale = load_scales(scales, slot), load_scales(scales + LANES, slot)
-    q_scale = tl.where(real, q_scale, 0.0)  # else the padded lanes' 1e12 overflows float16
-    q = load_taps(records, slot) * q_scale[:, None, :]
-    k = load_taps(records + LANES, slot) * k_scale[:, None, :]
-    dq = tl.dot(k.to(dtype), d_logits, input_precision=PRECISION)
-    dk = tl.dot(q.to(dtype), tl.trans(d_logits, 0, 2, 1), input_precision=PRECISION)
-    dq, along = _through_norm(dq, q, q_scale, alpha)
-    dk, _ = _through_norm(dk, k, k_scale, alpha)
+    q_scale = tl.where(
+        lane[None, :] < head_size, q_scale, 0.0
+    )  # else the padded lanes' 1e12 overflows float16
+    q, k = load_taps(records, slot, True), load_taps(records + LANES, slot, True)
+    dq = tl.dot(tl.trans((d_logits * k_scale[:, :, None]).to(dtype), 0, 2, 1), k, input_precision=PRECISION)
+    dk = tl.dot((d_logits * q_scale[:, None, :]).to(dtype), q, input_precision=PRECISION)
+    dq, along = _through_norm(dq, q * q_scale[:, :, None], q_scale, alpha)
+    dk, _ = _through_norm(dk, k * k_scale[:, :, None], k_scale, alpha)
 
-    tl.debug_barrier()  # every thread has read what is overwritten next
-    records += slot[:, None, None] * RECORD + tap * TAP_RECORD + lane[None, None, :]
+    # Every load above has passed through a product by now, so none can see these stores.
+    records += slot[:, None, None] * RECORD + tap * TAP_RECORD + lane[None, :, None]
     tl.store(records, dq, tap < 9)
     tl.store(records + LANES, dk, tap < 9)
     tl.store(records + 2 * LANES, dv if ALPHA_FIRST else alpha * dv, tap < 9)
@@ -114,10 +117,10 @@ def _attention_backward_kernel(
     PRECISION: tl.constexpr,
 ) -> None:
     HEADS: tl.constexpr = CHANNELS // LANES
-    head, offset = tl.program_id(0) % HEADS, tl.program_id(0) // HEADS * TILE
-    records += (head.to(tl.int64) * capacity + offset) * RECORD
-    scales += (head.to(tl.int64) * capacity + offset) * SCALES
-    start += offset
+    head, skip = tl.program_id(0) % HEADS, tl.program_id(0) // HEADS * TILE
+    records += (head.to(tl.int64) * capacity + skip) * RECORD
+    scales += (head.to(tl.int64) * capacity + skip) * SCALES
+    start += skip
     window = start + tl.arange(0, TILE)[:, None]
     centre = locate(window, height, width, rows, columns, 0, STRIDE, STRIDE)
     project(
@@ -125,16 +128,15 @@ def _attention_backward_kernel(
     )
 
     head_alpha = tl.load(alpha + head).to(tl.float32)
-    tap = tl.arange(0, 16)[None, :, None]
-    grad_out += head * LANES + tl.arange(0, LANES)[None, None, :]
+    tap = tl.arange(0, 16)[None, None, :]
+    grad_out += head * LANES + tl.arange(0, LANES)[None, :, None]
     d_alpha = tl.zeros((GROUP, LANES), tl.float32)
     for first in range(0, TILE, GROUP):
         slot = first + tl.arange(0, GROUP)
         group = start + slot[:, None, None]
-        pixel, inside = tap_pixel(
-            locate(group, height, width, rows, columns, 0, STRIDE, STRIDE), tap, height, width
-        )
-        grad = tl.load(grad_out + pixel * CHANNELS, inside & (tap < 9) & (group < stop), 0.0)
+        centres = locate(group, height, width, rows, columns, 0, STRIDE, STRIDE)
+        offset, inside = tap_offset(centres, tap, height, width)
+        grad = tl.load(grad_out + (centres[0] + offset) * CHANNELS, inside & (tap < 9) & (group < stop), 0.0)
         d_alpha += _attend_backward(
             grad, records, scales, slot, head_alpha, head_size, ALPHA_FIRST, PRECISION
         )

@@ -10,13 +10,14 @@ from hsbench.kernels.cssa.triton_tiles import (
     GROUP,
     RECORD,
     SCALES,
+    SPARE_ROW,
+    TAP_RECORD,
     TILE,
-    load_taps,
     locate,
     new_records,
     project,
     softmax_numerators,
-    tap_pixel,
+    tap_offset,
     tile_settings,
 )
 from hsbench.kernels.cssa.windows import window_count
@@ -35,11 +36,11 @@ def _attend(
 ) -> None:
     """Overwrite each record with ten rows: the nine mixed taps, undivided, and the softmax's denominators."""
     tap, lane = tl.arange(0, 16)[None, :, None], tl.arange(0, LANES)[None, None, :]
+    v_row = tl.minimum(tap * TAP_RECORD + 2 * LANES, SPARE_ROW)
     for first in range(0, TILE, GROUP):
         slot = first + tl.arange(0, GROUP)
         numerators = softmax_numerators(records, scales, slot, alpha, head_size, ALPHA_FIRST, PRECISION)
-        v = load_taps(records + 2 * LANES, slot)
-        v = tl.where((tap == 9) & (lane < head_size), 1.0, v)  # a tenth tap of ones sums the real lanes
+        v = tl.load(records + slot[:, None, None] * RECORD + v_row + lane, tap < 10, 0.0)
         mixed = tl.dot(v, tl.trans(numerators.to(v.dtype), 0, 2, 1), input_precision=PRECISION)
         tl.store(records + slot[:, None, None] * RECORD + tap * LANES + lane, mixed, tap < 10)
     tl.debug_barrier()
@@ -59,22 +60,23 @@ def _fold(
     STRIDE: tl.constexpr,
 ) -> None:
     """Write each pixel of a tile once. At stride 2 a window takes over its right neighbour's left taps."""
-    _, y, x = centre
+    pixel, y, x = centre
     lane = tl.arange(0, LANES)[None, :]
+    out += pixel * CHANNELS + lane
     records += tl.arange(0, TILE)[:, None] * RECORD + lane
     has_neighbour = owned & (x + 2 < width)
     scale = gain / tl.load(records + 9 * LANES).to(tl.float32)
     neighbour_scale = gain / tl.load(records + RECORD + 9 * LANES, has_neighbour, 1.0).to(tl.float32)
-    for u in tl.static_range(3):
+    for u in range(3):
         stores = ()  # a row's loads go out together: none may follow a store
         for v in tl.static_range(3 - STRIDE, 3):
-            pixel, inside = tap_pixel(centre, 3 * u + v, height, width)
-            target = out + pixel * CHANNELS + lane
+            offset, inside = tap_offset(centre, 3 * u + v, height, width)
+            target = out + offset * CHANNELS
             total = scale * tl.load(records + (3 * u + v) * LANES)
             if STRIDE == 2 and v == 2:
                 total += neighbour_scale * tl.load(records + RECORD + 3 * u * LANES, has_neighbour, 0.0)
-            if STRIDE == 2 and u != 1:
-                shared = second_pass & (y + 2 * (u - 1) < height)  # with a row of windows of the first pass
+            if STRIDE == 2:
+                shared = second_pass & (u != 1) & (y + 2 * (u - 1) < height)  # with the first pass's windows
                 total += tl.load(target, owned & inside & shared, 0.0)
             stores += ((target, total, owned & inside),)
         for v in tl.static_range(STRIDE):
@@ -105,19 +107,24 @@ def _forward_kernel(
 ) -> None:
     HEADS: tl.constexpr = CHANNELS // LANES
     OWNED: tl.constexpr = TILE - 1 if STRIDE == 2 else TILE  # the last window only lends its left taps
+    Y_STEP: tl.constexpr = 4 if STRIDE == 2 else 3
     job = tl.program_id(0)
     records += job * TILE * RECORD
     scales += job * TILE * SCALES
-    slot = tl.arange(0, TILE)[:, None]
+    slot, lane = tl.arange(0, TILE)[:, None], tl.arange(0, LANES)[None, :]
+    # The spare row is a tenth tap of V. With ones in the real lanes, it yields the softmax's denominators.
+    tl.store(records + slot * RECORD + SPARE_ROW + lane, tl.where(lane < head_size, 1.0, 0.0))
     while job < tl.cdiv(windows, OWNED) * HEADS:
         head, window = job % HEADS, job // HEADS * OWNED + slot
-        centre = locate(window, height, width, rows, columns, first_y, 4 if STRIDE == 2 else 3, STRIDE)
+        centre = locate(window, height, width, rows, columns, first_y, Y_STEP, STRIDE)
         exists = window < windows
         project(x, weights, records, scales, head, centre, exists, height, width, CHANNELS, STEP, PRECISION)
         head_alpha = tl.load(alpha + head).to(tl.float32)
         _attend(records, scales, head_alpha, head_size, ALPHA_FIRST, PRECISION)
-        gain = tl.where(tl.arange(0, LANES)[None, :] < head_size, 1.0 if ALPHA_FIRST else head_alpha, 0.0)
+        gain = tl.where(lane < head_size, 1.0 if ALPHA_FIRST else head_alpha, 0.0)
         owned = exists & (slot < OWNED)
+        # Cheaper than keeping the first result in registers all this while.
+        centre = locate(tl.where(owned, window, 0), height, width, rows, columns, first_y, Y_STEP, STRIDE)
         _fold(records, out + head * LANES, gain, centre, owned, height, width, first_y > 0, CHANNELS, STRIDE)
         job += tl.num_programs(0)
 

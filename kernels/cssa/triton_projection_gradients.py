@@ -15,7 +15,7 @@ from hsbench.kernels.cssa.triton_tiles import (
     channel_block,
     dot_precision,
     locate,
-    tap_pixel,
+    tap_offset,
 )
 from hsbench.kernels.cssa.windows import TAPS
 
@@ -47,15 +47,15 @@ def _input_gradient_kernel(
     u, v = 3 - STRIDE + place // STRIDE, 3 - STRIDE + place % STRIDE
     slot = tl.program_id(0) // (STRIDE * STRIDE) * INPUT_WINDOWS + tl.arange(0, INPUT_WINDOWS)[:, None]
     centre = locate(start + slot, height, width, rows, columns, 0, STRIDE, STRIDE)
-    _, y, x = centre
-    pixel, inside = tap_pixel(centre, 3 * u + v, height, width)
+    pixel, y, x = centre
+    offset, inside = tap_offset(centre, 3 * u + v, height, width)
     inside &= start + slot < stop
     lane, channel = tl.arange(0, LANES), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
 
     total = tl.zeros((INPUT_WINDOWS, BLOCK), tl.float32)
-    across, source = 1 + v // STRIDE, 0
-    while source < (1 + u // STRIDE) * across:
-        down, right = source // across, source % across
+    also_below, also_right, source = u // STRIDE, v // STRIDE, 0  # 1 where windows overlap
+    while source < 1 << (also_below + also_right):
+        down, right = source >> also_right, source & also_right
         tap = 3 * (u - STRIDE * down) + v - STRIDE * right
         exists = inside & ((down == 0) | (y + STRIDE < height)) & ((right == 0) | (x + STRIDE < width))
         grads = (
@@ -63,10 +63,10 @@ def _input_gradient_kernel(
         )
         w = weights + tap * 3 * CHANNELS * CHANNELS + lane[:, None] * CHANNELS + channel
         for i in range(3 * CHANNELS // LANES):  # head × (Q, K, V)
-            grad = tl.load(grads + capacity.to(tl.int64) * RECORD * (i // 3) + i % 3 * LANES, exists, 0.0)
+            grad = tl.load(grads + ((i // 3 * capacity).to(tl.int64) * RECORD + i % 3 * LANES), exists, 0.0)
             total = tl.dot(grad, tl.load(w + i * LANES * CHANNELS), total, PRECISION)
         source += 1
-    tl.store(dx + pixel * CHANNELS + channel, total, inside)
+    tl.store(dx + (pixel + offset) * CHANNELS + channel, total, inside)
 
 
 @triton.jit(do_not_specialize=[*SIZES, "lanes", "head_size"])
@@ -102,8 +102,8 @@ def _weight_gradient_kernel(
         for step in range(WEIGHT_STEPS):
             slot = first + step * STEP + tl.arange(0, STEP)
             centre = locate(start + slot[None, :], height, width, rows, columns, 0, STRIDE, STRIDE)
-            pixel, inside = tap_pixel(centre, tap, height, width)
-            p = tl.load(x + pixel * CHANNELS + channel, inside & (slot[None, :] < last), 0.0)
+            offset, inside = tap_offset(centre, tap, height, width)
+            p = tl.load(x + (centre[0] + offset) * CHANNELS + channel, inside & (slot[None, :] < last), 0.0)
             grads, exists = records + slot[:, None].to(tl.int64) * RECORD, slot[:, None] < last
             dq = tl.dot(p, tl.load(grads, exists, 0.0), dq, PRECISION)
             dk = tl.dot(p, tl.load(grads + LANES, exists, 0.0), dk, PRECISION)

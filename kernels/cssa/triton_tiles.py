@@ -4,7 +4,7 @@ A program takes a tile of consecutive windows and one head. The projections are 
 windows, one for each tap, while the attention is a small product over taps, one for each window. The
 program turns from one to the other through records that it alone writes and reads:
 
-    records   window × tap × (Q, K, V) × lane, in the input's dtype
+    records   for each window, tap × (Q, K, V) × lane and one spare row of lanes, in the input's dtype
     scales    window × (Q, K) × lane: the inverse norms over the taps, in float32
 """
 
@@ -20,13 +20,14 @@ from hsbench.kernels.cssa.triton_layout import LANES
 
 TILE = tl.constexpr(64)  # windows; the height of a Hopper matrix instruction
 GROUP = tl.constexpr(4)  # windows attended at once, one by each warp
-TAP_RECORD = tl.constexpr(3 * 32)
-RECORD = tl.constexpr(9 * 3 * 32)
-SCALES = tl.constexpr(2 * 32)
+TAP_RECORD = tl.constexpr(3 * LANES.value)
+SPARE_ROW = tl.constexpr(9 * TAP_RECORD.value)
+RECORD = tl.constexpr(SPARE_ROW.value + LANES.value)
+SCALES = tl.constexpr(2 * LANES.value)
 NORM_FLOOR = tl.constexpr(reference.NORM_FLOOR)
 LOG2_E = tl.constexpr(reference.LOG2_E)
 HEADROOM = tl.constexpr(7)  # 32·e < 2⁷
-PADDING = tl.constexpr(2.0**-7)
+PADDING = tl.constexpr(2.0**-HEADROOM.value)
 
 
 def dot_precision(dtype: torch.dtype) -> str:
@@ -42,15 +43,14 @@ def channel_block(channels: int, most: int) -> int:
 
 def tile_settings(x: Tensor, stride: int, alpha_before_softmax: bool) -> dict[str, Any]:
     """Constants of the two kernels that project and attend, for a packed input."""
-    wide = x.element_size() == 4
     return {
         "CHANNELS": x.shape[1],
-        "STEP": channel_block(x.shape[1], 32 if wide else 64),
+        "STEP": channel_block(x.shape[1], 16 if x.dtype == torch.float32 else 64),
         "STRIDE": stride,
         "ALPHA_FIRST": alpha_before_softmax,
         "PRECISION": dot_precision(x.dtype),
         "num_warps": GROUP.value,
-        "num_stages": 2 if wide else 3,
+        "num_stages": 3,
     }
 
 
@@ -79,17 +79,17 @@ def locate(
 
 
 @triton.jit
-def tap_pixel(centre: tl.tuple, tap: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
-    """The index of a tap's pixel, and whether it lies in the image."""
-    pixel, y, x = centre
+def tap_offset(centre: tl.tuple, tap: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
+    """How many pixels a tap lies after its window's centre, and whether it lies in the image."""
+    _, y, x = centre
     dy, dx = tap // 3 - 1, tap % 3 - 1
     inside = ((y + dy).to(tl.uint32) < height) & ((x + dx).to(tl.uint32) < width)
-    return pixel + (dy * width + dx), inside
+    return (dy * width + dx).to(tl.int64), inside
 
 
 @triton.jit
 def _accumulate(total: tl.tensor, term: tl.tensor, first: tl.tensor, STEPS: tl.constexpr) -> tl.tensor:
-    """A sum that restarts at channel 0. Clearing a dot's own accumulator would serialise Hopper's products."""
+    """A sum that restarts at channel 0. Clearing a dot's own accumulator serialises Hopper's products."""
     return term if STEPS == 1 else tl.fma(total, tl.where(first == 0, 0.0, 1.0), term)
 
 
@@ -112,13 +112,14 @@ def project(
     STEPS: tl.constexpr = CHANNELS // STEP
     slot, lane, channel = tl.arange(0, TILE)[:, None], tl.arange(0, LANES)[None, :], tl.arange(0, STEP)
     weights += head * TAP_RECORD * CHANNELS + lane * CHANNELS + channel[:, None]
+    x += centre[0] * CHANNELS + channel[None, :]
     records += slot * RECORD + lane
     zero = tl.zeros((TILE, LANES), tl.float32)
     q, k, v, q_squares, k_squares = zero, zero, zero, zero, zero
     for i in range(9 * STEPS):  # one flat loop, so that loads run ahead across taps
         tap, first = i // STEPS, i % STEPS * STEP
-        pixel, inside = tap_pixel(centre, tap, height, width)
-        p = tl.load(x + pixel * CHANNELS + first + channel[None, :], exists & inside, 0.0)
+        offset, inside = tap_offset(centre, tap, height, width)
+        p = tl.load(x + (offset * CHANNELS + first), exists & inside, 0.0)
         w = weights + (tap * 3 * CHANNELS * CHANNELS + first)
         q = _accumulate(q, tl.dot(p, tl.load(w), input_precision=PRECISION), first, STEPS)
         k = _accumulate(k, tl.dot(p, tl.load(w + LANES * CHANNELS), input_precision=PRECISION), first, STEPS)
