@@ -4,7 +4,8 @@ Liao, He, Mao and Xu, "Spectral Superresolution Using Transformer with Convoluti
 Self-Attention", Remote Sensing 16(10), 1688, 2024.
 """
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -157,7 +158,7 @@ class TCSSA(nn.Module):
             x = encoder(x, weights)
             skips.append(x)
         x = _convolve(x, weights(self.mid))
-        for decoder in self.dec:
+        for decoder in cast("Iterable[Decoder]", self.dec):
             x = decoder.join(x, skips.pop(), weights)  # a step of its own, which frees both inputs
             x = decoder(x, weights)
         return _convolve(x, weights(self.conv_out)) + stem

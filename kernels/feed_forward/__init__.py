@@ -28,5 +28,5 @@ def gated_feed_forward(
     check_operands(x, (3,), gate_taps=gate_taps)
     if update is not None:
         check_operands(x, x.shape, update=update)
-    operands = x, update, scale, shift, w1, gate_taps, w2, padded
+    operands = x, update, scale, shift, w1.to(x.dtype), gate_taps, w2.to(x.dtype), padded
     return backend.dispatch(binding.gated_feed_forward, reference.gated_feed_forward, *operands)

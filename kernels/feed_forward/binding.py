@@ -85,14 +85,5 @@ def _backward(ctx: Any, grad_out: Tensor, *_: None) -> tuple[Tensor | None, ...]
 _operator.register_autograd(_backward, setup_context=_save)
 
 
-def gated_feed_forward(
-    x: Tensor,
-    update: Tensor | None,
-    scale: Tensor,
-    shift: Tensor,
-    w1: Tensor,
-    gate_taps: Tensor,
-    w2: Tensor,
-    padded: bool,
-) -> Tensor:
-    return _operator(x, update, scale, shift, w1.to(x.dtype), gate_taps, w2.to(x.dtype), padded)[0]
+def gated_feed_forward(*operands: Any) -> Tensor:
+    return _operator(*operands)[0]

@@ -59,7 +59,7 @@ def load_three(source: tl.tensor, strip: tl.tuple, step: tl.tensor, C: tl.conste
 
 @triton.jit
 def load_filter(taps: tl.tensor, C: tl.constexpr, LANES: tl.constexpr) -> tl.tuple:
-    weights = ()
+    weights: tl.tuple = ()
     for tap in tl.static_range(9):
         weights += (load_per_channel(taps + tap * C, C, LANES),)
     return weights
@@ -82,7 +82,7 @@ def filter_backward(
 ) -> tl.tuple:
     """From the output's gradient around `inputs`: their own gradient, and the filter's so far."""
     grad_inputs = tl.zeros_like(inputs)
-    updated = ()
+    updated: tl.tuple = ()
     for tap in tl.static_range(9):
         grad_inputs += window[8 - tap] * weights[tap]
         updated += (grad_weights[tap] + window[8 - tap] * inputs,)
