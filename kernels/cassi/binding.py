@@ -17,7 +17,7 @@ Gradients = tuple[Tensor | None, ...]
 def _is_plain_call(*operands: Tensor | float | None) -> bool:
     """Whether nothing records or transforms this call, so that it may skip PyTorch's dispatcher.
 
-    At 256×256 the dispatcher takes several times as long as the kernel.
+    At 256×256 a call's cost is the host's time, to which the dispatcher adds much.
     """
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False

@@ -15,7 +15,6 @@ from torch import Tensor
 
 MOST_BANDS = 32  # in one tile
 TILE_COLUMNS = 128
-WARPS = 2
 
 
 @triton.jit
@@ -232,8 +231,11 @@ def _sample_stride(value: Tensor | float) -> int | None:
 
 @lru_cache
 def _alignment(columns: int, *strides: tuple[int, ...] | None) -> int:
-    """How many elements, up to 8, divide the row length and every stride but the columns'."""
-    return math.gcd(8, columns, *(stride for each in strides if each for stride in each[:3]))
+    """The longest run, up to 8 elements, into which every row of these tensors divides at aligned places."""
+    present = [each for each in strides if each]
+    if any(each[3] != 1 for each in present):
+        return 1
+    return math.gcd(8, columns, *(stride for each in present for stride in each[:3]))
 
 
 def _tiling(shape: torch.Size, width: int, step: int) -> tuple[tuple[int], tuple[int, ...]]:
@@ -248,9 +250,7 @@ def forward(cube: Tensor, mask: Tensor, out: Tensor, step: int) -> None:
     cube_strides, mask_strides = _strides(cube), _strides(mask)
     align = _alignment(cube.shape[3], cube_strides, mask_strides)
     with torch.cuda.device_of(cube):
-        _cassi_forward_kernel[grid](
-            cube, cube_strides, mask, mask_strides, out, *sizes, align, num_warps=WARPS
-        )
+        _cassi_forward_kernel[grid](cube, cube_strides, mask, mask_strides, out, *sizes, align, num_warps=2)
 
 
 def adjoint(y: Tensor, mask: Tensor, out: Tensor, step: int) -> None:
@@ -279,10 +279,12 @@ def descend(
     grid, sizes = _tiling(x.shape, columns + step * (bands - 1), step)
     x_strides, previous_strides, mask_strides = _strides(x), _strides(previous), _strides(mask)
     align = _alignment(columns, x_strides, previous_strides, mask_strides)
+    # Two columns a thread halve the address arithmetic, but fit the registers only as pairs, up to 28 bands.
+    warps = 2 if align > 1 and step % 2 == 0 and bands <= 28 else 4
     with torch.cuda.device_of(x):
         _cassi_step_kernel[grid](
             *(x, x_strides, previous, previous_strides, y, _strides(y), accumulator, _strides(accumulator)),
             *(mask, mask_strides, rho, _sample_stride(rho), momentum, _sample_stride(momentum)),
             *(out, out.stride(), accumulated, *sizes, align),
-            num_warps=WARPS,
+            num_warps=warps,
         )

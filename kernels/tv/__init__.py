@@ -15,7 +15,7 @@ from hsbench.kernels.tv.reference import fista_momenta, total_variation
 
 __all__ = ["chambolle", "fgp", "fista_momenta", "total_variation"]
 
-MOST_COLUMNS = 2**26  # offsets within a tile are 32-bit
+MOST_COLUMNS = 2**25  # offsets within a tile are 32-bit
 
 
 @accepts_arrays

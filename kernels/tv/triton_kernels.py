@@ -16,6 +16,7 @@ from hsbench.kernels.tv.reference import empty_field, fista_momenta
 
 TILE = 32  # a warp's width
 MOST_UPDATES = 5  # in one launch: beyond that, the halo costs more than a pass over memory
+LEAN_REGISTERS = 168  # lets a multiprocessor hold twelve warps; enough for four of Chambolle's updates
 
 
 @triton.jit
@@ -50,9 +51,10 @@ def _primal(v: tl.tensor, p: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _ascent(u: tl.tensor, rates: tl.tensor) -> tl.tensor:
-    """∇u times the step size, which is 0 across the image's edge."""
-    return (_roll_up(u) - u) * rates[0], (_neighbour(u, 1) - u) * rates[1]
+def _ascent(u: tl.tensor, has_below: tl.tensor, has_right: tl.tensor, RATE: tl.constexpr) -> tl.tensor:
+    """RATE·∇u, and 0 across the image's edge. A factor for each row would take a register for each."""
+    down = tl.where(has_below, _roll_up(u) - u, 0.0) * RATE
+    return down, (_neighbour(u, 1) - u) * tl.where(has_right, RATE, 0.0)
 
 
 @triton.jit
@@ -122,12 +124,10 @@ def _tv_kernel(
     p = (tl.zeros_like(v), tl.zeros_like(v)) if p_in is None else _load_field(p_in, size, at, inside)
     q = p if q_in is None else _load_field(q_in, size, at, inside)
     rate: tl.constexpr = 0.25 if momenta is None else 0.125
-    rates = (
-        tl.where((row >= 0) & (row < rows - 1), rate, 0.0),
-        tl.where((column >= 0) & (column < columns - 1), rate, 0.0),
-    )
+    has_below = row.to(tl.uint32) < (rows - 1).to(tl.uint32)  # unsigned, so false above the image too
+    has_right = (column >= 0) & (column < columns - 1)
     for update in tl.static_range(UPDATES):
-        g = _ascent(v if p_in is None and update == 0 else _primal(v, q), rates)
+        g = _ascent(v if p_in is None and update == 0 else _primal(v, q), has_below, has_right, rate)
         if momenta is None:
             p = _chambolle_update(p, g, weight)
             q = p
@@ -136,6 +136,8 @@ def _tv_kernel(
 
     kept = (i >= HALO) & (i < HALO + KEPT) & (i < rows - top)
     kept &= (j >= HALO) & (j < HALO + KEPT) & (column < columns)
+    # The same places, counted from the tile's end, so that the loads' offsets are not kept in registers.
+    at = (at[0] + TILE * columns, (i - TILE) * columns)
     if out is not None:
         tl.store(out + at[0] + at[1], _primal(v, p), kept)
     if p_out is not None:
@@ -172,5 +174,6 @@ def denoise(
                 momenta[first:end] if accelerated else None,
                 *(image.numel(), bands, rows, columns, count, halo, kept, TILE),
                 num_warps=1,
+                maxnreg=LEAN_REGISTERS if not accelerated and updates <= 4 else None,
             )
         p, q = p_out, q_out

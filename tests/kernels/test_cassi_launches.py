@@ -40,13 +40,15 @@ def tv_launches(updates, shape=(1, 28, 256, 256), dtype=torch.float32):
 
 def compiled(launch, arch):
     kernel = launch.compile(arch)
+    accesses = {name: count for name, count in kernel.opcodes.items() if name.startswith(("LDG", "STG"))}
+    print(kernel, accesses)
     assert kernel.fits
     assert kernel.spilled_bytes == kernel.local_accesses == 0, kernel
     assert kernel.count("ATOM|RED") == 0
     return kernel
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (1, 198, 100, 100), (70_000, 2, 70_000, 3), HUGE], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (70_000, 198, 2, 3), (1, 2, 2_000_000, 3), HUGE], ids=str)
 def test_each_call_is_one_legal_launch(shape):
     launches = cassi_launches(shape)
     assert len(launches) == 5
@@ -84,12 +86,12 @@ def test_cassi_compiles_in_other_settings(arch, case):
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_the_solvers_tv_kernels_stay_in_registers(arch):
-    for launch in (tv_launches(4)[0], tv_launches(3)[2]):
+    for launch in (tv_launches(4)[0], tv_launches(3)[2]):  # GAP-TV's and FISTA-TV's
         assert compiled(launch, arch).shared_bytes == 0
 
 
 def test_tv_compiles_across_launches_and_in_bfloat16():
-    for launch in tv_launches(10, HUGE, torch.bfloat16):
+    for launch in [*tv_launches(10, HUGE, torch.bfloat16)[:5], tv_launches(5)[0]]:
         compiled(launch, 86)
 
 
