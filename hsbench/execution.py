@@ -92,7 +92,8 @@ class Execution:
     def row_fields(self) -> dict[str, Any]:
         packages = ["torch", "numpy", "fvcore", *(["triton"] if HAS_TRITON else [])]
         versions = [f"hsbench {__version__}", f"python {platform.python_version()}"]
-        return self.identity() | {"versions": ", ".join(versions + [f"{p} {version(p)}" for p in packages])}
+        versions += [f"{name} {version(name)}" for name in packages]
+        return self.identity() | {"versions": f"{', '.join(versions)}; {torch.get_num_threads()} CPU threads"}
 
 
 def find_device(name: str | None) -> torch.device:

@@ -14,20 +14,20 @@ _XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], 
 _COUNTS_ABOVE = 2.0  # reflectances and predictions overshoot 1 a little; anything brighter is raw counts
 
 
-def render_srgb(cube: Cube) -> np.ndarray:
+def render_srgb(cube: Cube, expose: bool = False) -> np.ndarray:
     """rows × columns × 3 in 0 to 1: the cube as a reflectance under D65, seen by the CIE 1931 2° observer.
 
     The first and last bands stand for the rest of the spectrum. Without `has_true_colour`, red, green and
     blue are the means of the last, middle and first third of the bands. A value of 1 is white, so
-    renderings can be compared; only raw counts are exposed, with their 99.5th percentile as white.
+    renderings can be compared; with `expose`, and for raw counts, the 99.5th percentile is white.
     """
     if has_true_colour(cube.wavelengths):
         weights = _colour_matching() @ interpolation_matrix(np.asarray(cube.wavelengths), _CIE_GRID)
     else:
         weights = _thirds(len(cube.data))
     linear = mix_bands(weights, cube.data).transpose(1, 2, 0)
-    if cube.data.max() > _COUNTS_ABOVE:
-        linear /= max(np.percentile(linear, 99.5), 1)
+    if (expose or cube.data.max() > _COUNTS_ABOVE) and (white := np.percentile(linear, 99.5)) > 0:
+        linear /= white
     linear = linear.clip(0, 1)
     return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055).clip(0, 1)
 

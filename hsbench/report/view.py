@@ -90,9 +90,9 @@ def _draw_top(top: SubFigure, cubes: list[Cube], wavelengths: np.ndarray | None,
     """The renderings on the left, and the spectra on the right."""
     bands, rows, columns = cubes[0].data.shape
     side = min(RENDERING_SIDE, math.isqrt(MOST_RENDERED_VALUES // bands))
-    # Rendered as one image, so that raw counts get one exposure.
+    # Rendered as one image, so that both get one exposure.
     small = np.nan_to_num(np.concatenate([shrink(cube.data, side) for cube in cubes], axis=2))
-    renderings = np.split(render_srgb(Cube(small, wavelengths)), len(cubes), axis=1)
+    renderings = np.split(render_srgb(Cube(small, wavelengths), expose=True), len(cubes), axis=1)
     names = ["sRGB" if has_true_colour(wavelengths) else "False colour", "Ground truth"]
     width = 0.34 if len(cubes) == 1 else 0.245
     for index, pixels in enumerate(renderings):

@@ -75,7 +75,9 @@ class Fitting:
             )
         stepper = Stepper(model, workload.task, recipe, seed, workload.execution, self.world)
         training = Training(self.choice.label, model, stepper, workload.patches, self.folder / CHECKPOINT)
-        training.checkpoint_seconds, training.micro_batch = settings.checkpoint_seconds, settings.micro_batch
+        training.checkpoint_seconds = settings.checkpoint_seconds
+        # One DAUHST patch takes 3 GB, and a smoke test should fit any laptop.
+        training.micro_batch = settings.micro_batch or (1 if settings.preset == "smoke" else None)
         if workload.validation:
             training.validate = lambda net: workload.score(net, workload.validation, validation_side)["psnr"]
         history = training.run()

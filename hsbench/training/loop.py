@@ -70,7 +70,7 @@ class Training:
                 advance(len(losses), f"loss {losses[-1]:.4g}")
                 if (checks := checks + 1) == 2:  # the first steps include warm-up
                     remaining = (time.monotonic() - clock) / len(losses) * (recipe.steps - step)
-                    say(f"{self.label}: about {timedelta(seconds=round(remaining))} to go.")
+                    say(f"Training {self.label}: about {timedelta(seconds=math.ceil(remaining))} to go.")
                 if step in milestones:
                     self._pass_milestone(history)
                 if stop or save or step == recipe.steps:
