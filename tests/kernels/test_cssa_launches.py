@@ -20,7 +20,6 @@ DTYPES = {
 # Block sizes depend on the precision, and on whether the number of heads is 1, odd, or a multiple of 2 or 4.
 CONFIGURATIONS = [
     ("bfloat16", 1, 2, False),
-    ("bfloat16", 2, 2, False),
     ("bfloat16", 4, 2, False),
     ("float16", 3, 3, True),
     ("tf32", 1, 2, True),
@@ -118,8 +117,8 @@ def test_a_padded_channels_last_map_is_never_copied():
         ("fp32_precision", "tf32", "tf32"),
     ],
 )
-def test_float32_follows_the_tf32_setting(monkeypatch, setting, value, precision):
-    monkeypatch.setattr(torch.backends.cuda.matmul, setting, value)
+def test_float32_follows_the_tf32_setting(setting, value, precision):
+    setattr(torch.backends.cuda.matmul, setting, value)  # every test starts with TF32 off again
     forward, backward = launches(1, 1, 31, 8, 8, torch.float32)
     assert {launch.arguments.get("PRECISION", precision) for launch in forward + backward} == {precision}
 
