@@ -56,5 +56,6 @@ def accepts_arrays(function: Function) -> Function:
         return function(*args, **kwargs)
 
     # torch.compile limits recompilations by code object, which every decorated function would share.
-    cast(FunctionType, call).__code__ = call.__code__.replace(co_name=function.__name__)
+    wrapper = cast(FunctionType, call)
+    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
     return cast(Function, call)

@@ -3,7 +3,6 @@ a whole solve; hence each runs a fixed number of iterations."""
 
 import math
 from collections.abc import Iterator
-from numbers import Integral, Real
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +19,9 @@ class Solver(nn.Module):
     def __init__(self, iterations: int, weight: float, updates: int) -> None:
         super().__init__()
         for name, count in (("iterations", iterations), ("updates", updates)):
-            if not isinstance(count, Integral) or count < 1:
+            if not isinstance(count, int) or count < 1:
                 raise InputError(f"A solver's {name} must be a whole number, 1 or more, not {count!r}.")
-        if not isinstance(weight, Real) or not 0 < weight < math.inf:
+        if not isinstance(weight, int | float) or not 0 < weight < math.inf:
             raise InputError(f"A solver's weight must be a number above 0, not {weight!r}.")
         self.iterations, self.weight, self.updates = iterations, weight, updates
 

@@ -16,7 +16,6 @@ from hsbench.kernels.tv.reference import empty_field, fista_momenta
 
 TILE = 32  # a warp's width
 MOST_UPDATES = 5  # in one launch: beyond that, the halo costs more than a pass over memory
-LEAN_REGISTERS = 168  # lets a multiprocessor hold twelve warps; enough for four of Chambolle's updates
 
 
 @triton.jit
@@ -174,6 +173,5 @@ def denoise(
                 momenta[first:end] if accelerated else None,
                 *(image.numel(), bands, rows, columns, count, halo, kept, TILE),
                 num_warps=1,
-                maxnreg=LEAN_REGISTERS if not accelerated and updates <= 4 else None,
             )
         p, q = p_out, q_out

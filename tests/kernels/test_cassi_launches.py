@@ -91,7 +91,7 @@ def test_the_solvers_tv_kernels_stay_in_registers(arch):
 
 
 def test_tv_compiles_across_launches_and_in_bfloat16():
-    for launch in [*tv_launches(10, HUGE, torch.bfloat16)[:5], tv_launches(5)[0]]:
+    for launch in tv_launches(10, HUGE, torch.bfloat16):
         compiled(launch, 86)
 
 
