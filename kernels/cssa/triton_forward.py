@@ -78,7 +78,7 @@ def _fold(
             if STRIDE == 2:
                 shared = second_pass & (u != 1) & (y + 2 * (u - 1) < height)  # with the first pass's windows
                 total += tl.load(target, owned & inside & shared, 0.0)
-            stores += ((target, total, owned & inside),)
+            stores += ((target, total, owned & inside),)  # type: ignore[assignment]
         for v in tl.static_range(STRIDE):
             tl.store(*stores[v])
     tl.debug_barrier()  # the next tile overwrites the records

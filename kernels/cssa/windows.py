@@ -80,9 +80,8 @@ class Fold(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, taps: Tensor, height: int, width: int, stride: int) -> Tensor:
         ctx.stride = stride
-        shape = (taps.shape[1], taps.shape[4], height, width)
-        image = torch.empty(shape, dtype=taps.dtype, device=taps.device, memory_format=torch.channels_last)
-        add_taps(image.zero_(), taps, stride, 0)
+        image = taps.new_zeros(taps.shape[1], height, width, taps.shape[4]).permute(0, 3, 1, 2)
+        add_taps(image, taps, stride, 0)
         return image
 
     @staticmethod
