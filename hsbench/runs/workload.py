@@ -127,8 +127,15 @@ class Workload:
 def open_dataset(data: DataSettings, hints: FileHints, task: str, test_only: bool) -> Dataset:
     if data.protocol:
         get_protocol(data.protocol)  # a misspelt name is refused before any download
-    files = {"data": data.data, "split": data.split, "response": data.response}
-    return load_dataset(data.dataset, task, hints=hints.given(), test_only=test_only, seed=0, **files)
+    return load_dataset(
+        data.dataset,
+        task,
+        data=data.data,
+        split=data.split,
+        response=data.response,
+        hints=hints.given(),
+        test_only=test_only,
+    )
 
 
 def _scene_list(scenes: Sequence[Scene]) -> str:

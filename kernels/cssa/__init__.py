@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from hsbench.kernels import backend
+from hsbench.kernels.arrays import accepts_arrays
 from hsbench.kernels.cssa import strips
 from hsbench.kernels.cssa.binding import fused_cssa
 from hsbench.kernels.cssa.windows import TAPS
@@ -11,6 +12,7 @@ from hsbench.kernels.cssa.windows import TAPS
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
+@accepts_arrays
 def cssa(
     x: Tensor,
     wq: Tensor,

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.sparse.linalg import lsqr
 
-from hsbench.kernels import Cassi
+from hsbench.kernels import Cassi, cssa
 from hsbench.kernels.arrays import accepts_arrays
 from hsbench.kernels.tv import chambolle
 
@@ -46,6 +46,13 @@ def test_operators_return_the_kind_that_they_were_given(library):
     for actual, wanted in zip(results(*arrays), results(*tensors), strict=True):
         assert type(actual) is library.ndarray
         torch.testing.assert_close(torch.from_dlpack(actual).cpu(), wanted)
+
+
+def test_cssa_takes_arrays(library):
+    tensors = torch.randn(1, 4, 3, 5), *torch.randn(3, 9, 4, 4), torch.ones(2)
+    out = cssa(*(library.asarray(tensor.numpy()) for tensor in tensors))
+    assert type(out) is library.ndarray
+    torch.testing.assert_close(torch.from_dlpack(out).cpu(), cssa(*tensors))
 
 
 def test_flipped_and_read_only_arrays():

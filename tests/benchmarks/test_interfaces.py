@@ -1,0 +1,78 @@
+"""Commands and public functions as users call them, on a usual cube and on one ten times its size."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import hsbench
+from hsbench.data.wavelengths import VISIBLE_31
+from support.commands import smooth_cube, words
+
+REPORTS = Path(__file__).parents[2] / "reports"
+COMMANDS = {
+    "predict": "predict photo.png --out predicted.mat",
+    "view": "view cubes/test/a.npy",
+    "eval": "eval --predictions cubes/test --truth cubes/test",
+    "train": "train --models tcssa --dataset cubes --preset smoke",
+    "run": "run --models tcssa --dataset cubes --preset smoke",
+}
+
+
+@pytest.fixture(scope="module", params=[512, 1620])
+def cube(request):
+    return hsbench.Cube(smooth_cube(0, request.param, request.param, 31), VISIBLE_31)
+
+
+@pytest.fixture(scope="module")
+def folder(cube, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    hsbench.write_cube(folder / "cubes/test/a.npy", cube)
+    hsbench.write_cube(folder / "cubes/train/b.npy", hsbench.Cube(cube.data[:, ::-1], VISIBLE_31))
+    Image.fromarray((255 * cube.data[[25, 15, 5]].transpose(1, 2, 0)).astype(np.uint8)).save(
+        folder / "photo.png"
+    )
+    return folder
+
+
+def time_command(benchmark, command, folder, rounds=1):
+    arguments = [sys.executable, "-m", "hsbench", *words(command)]
+    benchmark.pedantic(subprocess.run, (arguments,), {"cwd": folder, "check": True}, rounds=rounds)
+
+
+@pytest.mark.parametrize("command", ["--help", "list"])
+def test_start_up(benchmark, tmp_path, command):
+    time_command(benchmark, command, tmp_path, rounds=3)
+
+
+def test_report(benchmark, tmp_path):
+    time_command(benchmark, f"report '{REPORTS}/cave-rgb' '{REPORTS}/cave-cassi' '{REPORTS}/cost'", tmp_path)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_command(benchmark, folder, name):
+    time_command(benchmark, COMMANDS[name], folder)
+
+
+@pytest.mark.parametrize("suffix", ["mat", "hdr", "tif", "npy"])
+@pytest.mark.parametrize("action", ["write", "read"])
+def test_cube_file(benchmark, cube, tmp_path, action, suffix):
+    path = tmp_path / f"cube.{suffix}"
+    if action == "write":
+        benchmark.pedantic(hsbench.write_cube, (path, cube))
+    else:
+        hsbench.write_cube(path, cube)
+        benchmark.pedantic(hsbench.read_cube, (path,))
+    for file in tmp_path.iterdir():
+        file.unlink()
+
+
+def test_evaluate(benchmark, cube):
+    benchmark.pedantic(hsbench.evaluate, (cube.data + 0.01, cube.data), warmup_rounds=1)
+
+
+def test_create_model(benchmark):
+    benchmark.pedantic(hsbench.create_model, ("tcssa",), {"pretrained": True}, warmup_rounds=1, rounds=3)

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from hsbench import InputError, create_model, evaluate, read_cube
+from hsbench.data.catalog import load_dataset
+from hsbench.data.rendering import render_srgb
+from hsbench.models.weights import PRETRAINED_FOLDER, pretrained_file, read_weights
+from hsbench.results import load_rows
+
+TEST_SCENES = {
+    "chart_and_stuffed_toy",
+    "face",
+    "fake_and_real_lemons",
+    "flowers",
+    "jelly_beans",
+    "oil_painting",
+}
+
+
+def test_the_shipped_weights_are_small_and_never_saw_a_test_scene():
+    weights = read_weights(pretrained_file("tcssa"))
+    assert {tensor.dtype for tensor in weights.tensors.values()} == {torch.float16}
+    assert sum(file.stat().st_size for file in PRETRAINED_FOLDER.iterdir()) < 12e6
+    trained_on = {name.removeprefix("cave/") for name in weights.info.scenes.values()}
+    assert len(trained_on) == 22
+    assert not trained_on & TEST_SCENES
+    with pytest.raises(InputError, match="for 31 bands, not 28"):
+        create_model("tcssa", bands=28, pretrained=True)
+
+
+def test_a_bare_predict_gives_spectra_of_the_photographs_colours(hsbench):
+    pixels = np.zeros((32, 128, 3), np.uint8)
+    for index, colour in enumerate([(190, 50, 50), (60, 150, 70), (50, 70, 170), (235, 235, 235)]):
+        pixels[4:28, 32 * index + 4 : 32 * index + 28] = colour
+    Image.fromarray(pixels).save("photo.png")
+    assert hsbench("predict photo.png").status == 0
+    cube = read_cube("predictions/photo.mat")
+    assert cube.wavelengths.tolist() == list(range(400, 701, 10))
+    assert render_srgb(cube)[16, 16:96:32].argmax(axis=1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_run_adds_them_outside_the_ranking_but_not_on_their_training_scenes(hsbench):
+    rng = np.random.default_rng(0)
+    for folder, test_scene in (("fresh", "mine"), ("seen", "balloons_ms")):
+        for name in ("train/other", f"test/{test_scene}"):
+            Path(folder, name).parent.mkdir(parents=True)
+            np.save(f"{folder}/{name}.npy", rng.random((31, 16, 16)))
+        hsbench(
+            f"run --models tcssa --dataset {folder} --wavelengths 400:700 --preset smoke --out {folder}-run"
+        )
+    fresh, seen = (load_rows(Path(f"{folder}-run"))[-1] for folder in ("fresh", "seen"))
+    assert (fresh.model, fresh.kind, fresh.status) == ("tcssa (pretrained)", "pretrained", "ok")
+    assert (seen.status, seen.scores) == ("skipped", {})
+    assert "trained on the test scene balloons" in seen.reason
+
+
+def test_they_give_the_published_score_on_a_real_scene(real_data):
+    published = next(
+        row for row in load_rows(Path(__file__).parents[2] / "reports/cave-rgb") if row.kind == "pretrained"
+    )
+    scene = load_dataset("cave", "rgb", data=real_data / "cave", test_only=True).test[0]
+    with torch.no_grad():
+        cube = create_model("tcssa", pretrained=True)(torch.tensor(scene.rgb[None]))
+    assert evaluate(cube[0], scene.cube) == pytest.approx(published.scenes[0].scores, rel=1e-3)
+    assert published.scores["psnr"] > published.floor_psnr
