@@ -76,7 +76,11 @@ def _users_specs(file: Path, function: str | None, task: str | None) -> list[Mod
 
 
 def _takes_an_operator(choice: Choice) -> bool:
-    parameters = inspect.signature(choice.build().forward).parameters.values()
+    try:
+        model = choice.build()
+    except Exception as error:
+        raise InputError(f"{choice.label} failed to build: {type(error).__name__}: {error}") from error
+    parameters = inspect.signature(model.forward).parameters.values()
     return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
 
 

@@ -124,7 +124,10 @@ class RunFolder:
         return next((old for old in self.rows() if _key(old) == _key(row) and old.status == "ok"), None)
 
     def store(self, row: Row) -> None:
-        rows = list({_key(each): each for each in [*self.rows(), row]}.values())
+        # A model that failed to build has no seed, so a later attempt would not replace its row.
+        unbuilt = (row.model, None, row.backend)
+        kept = [old for old in self.rows() if old.status != "failed" or _key(old) != unbuilt]
+        rows = list({_key(each): each for each in [*kept, row]}.values())
         save_rows(self.path, rows)
         write_csv_files(self.path, rows)
 

@@ -35,6 +35,9 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def new_row(choice: Choice, execution: Execution, command: str, dataset: str = "") -> Row:
     spec = choice.spec
     is_as_published = all(spec.options[key] == value for key, value in choice.options.items())
+    notes = [spec.note] if spec.note else []
+    if info := choice.weights and choice.weights.info:
+        notes.append(f"Weights from {info.steps:,} steps on {info.dataset}; input: {info.input_source}.")
     return Row(
         model=choice.label,
         task=spec.task,
@@ -42,7 +45,7 @@ def new_row(choice: Choice, execution: Execution, command: str, dataset: str = "
         options=" ".join(choice.option_words),
         command=command,
         published=published_figures(spec.name, dataset) if is_as_published else {},
-        notes=[spec.note] if spec.note else [],
+        notes=notes,
         **execution.row_fields(),
     )
 

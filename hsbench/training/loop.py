@@ -79,6 +79,7 @@ class Training:
                     world.lead(lambda: save_checkpoint(self.checkpoint, history, self._parts()))
                     saved_at = time.monotonic()
                 if stop:
+                    say(f"{self.label}: stopped and saved after step {step}.")
                     raise KeyboardInterrupt
                 clock = time.monotonic()
         self.model.zero_grad()

@@ -7,6 +7,7 @@ import pandas
 import pytest
 import torch
 from filelock import FileLock
+from scipy.io import savemat
 
 from hsbench import create_model, evaluate
 from hsbench.data.catalog import load_dataset
@@ -87,6 +88,24 @@ def test_a_failing_model_gets_a_row_and_the_others_go_on(hsbench):
     assert hsbench(f"run --models OWN:wrong_shape,OWN:tiny {TINY} --out a").refused("wrong_shape")
     assert [row.status for row in rows().values()] == ["ok", "failed", "ok"]
     assert "returned (16, 1, 8, 8)" in rows()["wrong_shape"].reason
+
+
+def test_a_failed_model_is_tried_again_and_leaves_no_stale_row(hsbench):
+    command = f"run --models OWN:needs_a_file --task rgb {TINY} --out a"
+    assert hsbench(command).refused("needs_a_file")
+    Path("width.txt").write_text("4")
+    assert hsbench(command).status == 0
+    assert [row.status for row in load_rows(Path("a"))] == ["ok", "ok"]
+
+
+def test_real_captures_yield_pictures(hsbench):
+    rng = np.random.default_rng(0)
+    Path("real/TSA_real_data/Measurements").mkdir(parents=True)
+    savemat("real/TSA_real_data/mask.mat", {"mask": rng.random((20, 20))})
+    savemat("real/TSA_real_data/Measurements/scene1.mat", {"meas_real": rng.random((20, 74))})
+    assert hsbench("run --models gap_tv,rdfnet --dataset cassi-real --data real --out a").status == 0
+    assert Path("a/pictures/gap_tv/scene1.png").exists()
+    assert (rows()["gap_tv"].scores, rows()["rdfnet"].status) == ({}, "skipped")
 
 
 def test_seeds_give_a_row_each_and_can_be_added_to(hsbench):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -51,6 +52,10 @@ class Diverging(nn.Conv2d):
     def forward(self, rgb):
         self.calls += 1
         return super().forward(rgb) * (torch.nan if self.calls > 3 else 1)
+
+
+def needs_a_file(bands):
+    return tiny(bands, int(Path("width.txt").read_text()))
 
 
 def wrong_shape(bands):
