@@ -1,6 +1,7 @@
 """The command line: argument parsing and printing only."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,9 @@ from hsbench.progress import console
 
 def main(arguments: Sequence[str] | None = None) -> None:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
+    # torch's CPU threads spin while they wait. If another program takes a core, long spins can make small
+    # operations hundreds of times slower; short ones cost nothing on an idle machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # Without Triton, torch remarks that it cannot count Triton's kernels. hsbench never asks it to.
     logging.getLogger("torch.utils.flop_counter").disabled = True
     arguments = list(sys.argv[1:] if arguments is None else arguments)
