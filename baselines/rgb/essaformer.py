@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from hsbench.baselines.layers import channels_last, conv, unit_length
-from hsbench.baselines.rgb import TCSSA_RECIPE
 from hsbench.kernels.cassi.reference import widen
 from hsbench.models.layers import ChannelNorm
 from hsbench.models.registry import register_model
+from hsbench.models.tcssa import TCSSA_RECIPE
 
 WIDTH = 256
 DROPOUT = 0.2

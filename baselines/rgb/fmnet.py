@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from hsbench.baselines.layers import channels_last, conv
-from hsbench.baselines.rgb import TCSSA_RECIPE
 from hsbench.kernels.cassi.reference import widen
 from hsbench.models.registry import register_model
+from hsbench.models.tcssa import TCSSA_RECIPE
 
 WIDTH = 64
 BASIS_SIZES = (3, 7, 11)

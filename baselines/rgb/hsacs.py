@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hsbench.baselines.layers import channels_last, conv
-from hsbench.baselines.rgb import TCSSA_RECIPE
 from hsbench.errors import InputError
 from hsbench.kernels.cassi.reference import widen
 from hsbench.models.registry import register_model
+from hsbench.models.tcssa import TCSSA_RECIPE
 
 WIDTH_2D, BLOCKS_2D = 256, 16
 WIDTH_3D, BLOCKS_3D = 8, 4

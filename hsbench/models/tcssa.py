@@ -20,6 +20,10 @@ from hsbench.models.registry import Recipe, register_model
 from hsbench.models.tcssa_attention import CSA, CSSA, MDTA, convolution
 from hsbench.models.tcssa_padding import WeightPadding, Weights, pad_channels, strip_channels
 
+# The paper trains on CAVE for 100 epochs of unstated length, taken here as 1,000 steps each.
+# Rivals with no known recipe for this task follow it too.
+TCSSA_RECIPE = Recipe(steps=100_000, batch_size=20, patch_size=128, lr=4e-4, loss="mrae", betas=(0.9, 0.99))
+
 CHOICES: dict[str, tuple[Any, ...]] = {
     "depth": (1, 2, 3, 4),
     "attention": ("none", "csa", "mdta", "cssa"),
@@ -103,8 +107,7 @@ def _check_options(**options: Any) -> None:
 @register_model(
     "tcssa",
     title="TCSSA",
-    # The paper trains on CAVE for 100 epochs of unstated length, taken here as 1,000 steps each.
-    recipe=Recipe(steps=100_000, batch_size=20, patch_size=128, lr=4e-4, loss="mrae", betas=(0.9, 0.99)),
+    recipe=TCSSA_RECIPE,
     fused=True,
     note="TCSSA is reconstructed from the paper's text; no code by its authors was found.",
 )

@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from hsbench.data.images import read_rgb
+from hsbench.data.images import IMAGE_SUFFIXES, read_rgb
 from hsbench.data.masks import capture_gain, read_mask, read_measurement
 from hsbench.errors import InputError
 from hsbench.execution import Inputs
@@ -17,7 +17,7 @@ from hsbench.tasks import Size, load_mask
 
 @dataclass
 class Photograph:
-    suffixes: ClassVar = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
+    suffixes: ClassVar = IMAGE_SUFFIXES
     whole_rows: ClassVar = False
     gain: ClassVar = 1.0
     rgb: Tensor  # 3 × rows × columns
