@@ -73,7 +73,9 @@ class Fitting:
             raise InputError(
                 f"A batch of {recipe.batch_size} cannot be shared by {self.world.size} processes."
             )
-        stepper = Stepper(model, workload.task, recipe, seed, workload.execution, self.world)
+        stepper = Stepper(
+            model, workload.task, recipe, seed, workload.execution, self.world, self.choice.spec.built_in
+        )
         training = Training(self.choice.label, model, stepper, workload.patches, self.folder / CHECKPOINT)
         training.checkpoint_seconds = settings.checkpoint_seconds
         # One DAUHST patch takes 3 GB, and a smoke test should fit any laptop.

@@ -1,5 +1,6 @@
 """One optimiser step at the global batch, however it is split over passes and processes."""
 
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,8 +21,17 @@ from hsbench.training.world import World
 
 class Stepper:
     def __init__(
-        self, model: nn.Module, task: Task, recipe: Recipe, seed: int, execution: Execution, world: World
+        self,
+        model: nn.Module,
+        task: Task,
+        recipe: Recipe,
+        seed: int,
+        execution: Execution,
+        world: World,
+        fixed_graph: bool = False,
     ) -> None:
+        """`fixed_graph` promises that every pass uses the same parameters."""
+        self.fixed_graph = fixed_graph
         self.task, self.recipe, self.seed, self.execution, self.world = task, recipe, seed, execution, world
         self.micro_batch = recipe.batch_size
         self.objective: nn.Module = Objective(model, recipe.loss)
@@ -55,10 +65,13 @@ class Stepper:
         self._accumulate_within_memory(step, patches, draws)
         del reserved
         self.execution.release_memory()
-        # Buffers are not broadcast at each pass, because ranks may make different numbers of passes.
+        unused = any(p.requires_grad and p.grad is None for p in self.objective.parameters())
         self.objective = DistributedDataParallel(
-            self.objective, broadcast_buffers=False, find_unused_parameters=True
+            self.objective, find_unused_parameters=unused or not self.fixed_graph
         )
+        self.objective.broadcast_buffers = False  # ranks may make different numbers of passes
+        # DDP says this of depthwise filters, whose strides differ only along an axis of length 1.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
 
     def _accumulate_within_memory(self, step: int, patches: Tensor, draws: np.ndarray) -> Tensor:
         while True:

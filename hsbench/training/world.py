@@ -1,5 +1,7 @@
 """The processes that torchrun started, or just this one."""
 
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,10 +52,14 @@ def join_world(device: torch.device) -> Iterator[World]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World()
         return
+    # The group's threads stop only when it is freed, and can abort the process if they outlive Python.
+    # This module would keep it for good, in default arguments, if torch imported it later.
+    importlib.import_module("torch.distributed.nn")
     # The other ranks wait while rank 0 scores and times a model, which can take hours.
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=24))
     console.quiet = distributed.get_rank() > 0
     try:
         yield World(distributed.get_rank(), distributed.get_world_size())
     finally:
+        gc.collect()  # DDP holds the group too
         distributed.destroy_process_group()

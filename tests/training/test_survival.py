@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 import torch
@@ -22,10 +23,12 @@ pytestmark = [
 ]
 TINY = "--dataset scenes --preset quick --patch-size 8 --device cpu"
 RUN = f"run --models OWN:tiny,OWN:noisy {TINY} --steps 80 --validation 1 --checkpoint-seconds 0"
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def start(command, launcher=(), **options):
-    arguments = [sys.executable, *launcher, "-m", "hsbench", *words(command)]
+def start(command, program=("-m", "hsbench"), **options):
+    arguments = [sys.executable, *program, *words(command)]
     environment = os.environ | {"PAUSE": "0.02", "OMP_NUM_THREADS": str(torch.get_num_threads())}
     return subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True, **options)
 
@@ -92,9 +95,7 @@ def test_two_ranks_train_as_one_process_does(hsbench):
     # An uneven split, with accumulation on one rank. RDFNet and HRNet have unused parameters.
     models = "OWN:sgd_tcssa,OWN:sgd_rdfnet,OWN:sgd_hrnet"
     command = f"run --models {models} {TINY} --preset smoke --steps 2 --batch-size 3 --lr 0.1 --validation 1"
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    process = start(f"{command} --micro-batch 1 --out two", torchrun)
+    process = start(f"{command} --micro-batch 1 --out two", [*TORCHRUN, "-m", "hsbench"])
     log = process.communicate()[1]
     assert process.returncode == 0, log
     assert log.count("Writing to two") == 1
@@ -102,3 +103,33 @@ def test_two_ranks_train_as_one_process_does(hsbench):
     assert {row.world_size for row in load_rows(Path("two")) if row.kind == "network"} == {2}
     for name in ("sgd_tcssa", "sgd_rdfnet", "sgd_hrnet"):
         assert_same_weights(f"one/weights/{name}", f"two/weights/{name}", rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "ending"), [("tcssa", "weights are in"), ("OWN:Diverging", "The loss is nan")]
+)
+def test_ranks_end_cleanly(model, ending, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A process group that is still alive when Python exits aborts the process, but only now and then.
+    Path("watched.py").write_text(
+        dedent("""
+        import weakref
+        from torch import distributed
+        from hsbench.cli import main
+
+        groups, join = [], distributed.init_process_group
+        def join_and_watch(*arguments, **options):
+            join(*arguments, **options)
+            groups.append(weakref.ref(distributed.group.WORLD))
+        distributed.init_process_group = join_and_watch
+        try:
+            main()
+        except SystemExit:
+            print("alive" if groups[0]() else "freed", flush=True)
+        """)
+    )
+    command = f"train --models {model} {TINY} --steps 4 --batch-size 2"
+    output, log = start(command, [*TORCHRUN, "watched.py"], stdout=subprocess.PIPE).communicate()
+    assert output.count("freed") == 2, log
+    assert ending in log
+    assert "Warning" not in log or "OWN" in model  # DDP may find no unused parameter in a user's model
