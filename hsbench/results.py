@@ -59,6 +59,7 @@ class Row:
 
     dataset: str = ""  # empty in a `profile` row
     data_digest: str = ""  # of the scenes and their split
+    rgb_digest: str = ""  # of the scenes' own images, or of the response that simulated them
     generated_data: bool = False
     train_scenes: str = ""  # name:rows x columns, separated by "; "
     validation_scenes: str = ""

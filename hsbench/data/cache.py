@@ -22,7 +22,7 @@ from hsbench.atomic import STAGING_PREFIX, atomic_path, write_text
 from hsbench.data.cube import Cube
 from hsbench.data.files import file_error, reading
 
-VERSION = 2  # raise it when a reader or a scaling rule gives other values
+VERSION = 3  # raise it when a reader or a scaling rule gives other values
 _UNUSED_DAYS = 30
 
 Facts = dict[str, Any]

@@ -16,6 +16,7 @@ class Scene:
     cube_file: Path | None = None  # None: there is no ground truth
     rgb_file: Path | None = None
     measurement_file: Path | None = None
+    rgb_digest: str = ""  # of its own image, or of the response that simulated one
 
     @property
     def cube(self) -> np.ndarray:

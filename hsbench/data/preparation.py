@@ -1,5 +1,7 @@
 """From a collection of files to the scaled, cached scenes that one task needs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hsbench.data.cache import Entry, Facts, cached, prune
@@ -29,9 +31,11 @@ def prepare(collection: Collection, task: str, response: Response | None) -> Dat
             cube = _standard_cassi_bands(cube)
         read.append((source, cube))
         _check_bands(collection, source, cube, *read[0])
-        rgb_file = rgb_input(source, cube, response).file if task == "rgb" else None
-        size = cube.shape[1], cube.shape[2]
-        scenes[source.side].append(Scene(source.name, size, cube.facts["digest"], cube.file, rgb_file))
+        scene = Scene(source.name, (cube.shape[1], cube.shape[2]), cube.facts["digest"], cube.file)
+        if task == "rgb":
+            rgb = rgb_input(source, cube, response)
+            scene = replace(scene, rgb_file=rgb.file, rgb_digest=rgb.facts["digest"])
+        scenes[source.side].append(scene)
     _refuse_content_on_both_sides(read)
 
     listed = (cube.facts["wavelengths"] for _, cube in read)

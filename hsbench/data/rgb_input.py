@@ -1,10 +1,12 @@
 """The RGB image that a model is given for a scene: its own, or one simulated from its cube."""
 
+import hashlib
+
 import numpy as np
 
 from hsbench.data.cache import Entry, Facts, cached
-from hsbench.data.cube import format_shape
-from hsbench.data.files import file_error, on_disk, some_of
+from hsbench.data.cube import content_digest, format_shape
+from hsbench.data.files import File, file_error, on_disk, some_of
 from hsbench.data.images import read_rgb
 from hsbench.data.rendering import has_true_colour, render_srgb
 from hsbench.data.responses import Response
@@ -30,22 +32,28 @@ def describe_rgb_input(collection: Collection, response: Response | None) -> str
 
 
 def rgb_input(source: Source, cube: Entry, response: Response | None) -> Entry:
-    """Min–max scaled, whatever its origin."""
+    """Min–max scaled, whatever its origin. The fact `digest` is of what it depends on besides the cube."""
     if response is not None:
         return _through_response(cube, response)
     if (image := source.image) is None:
         return _rendered(source, cube)
-    rgb = cached(f"image {image.name}", [on_disk(image)], lambda: (read_rgb(image), {}))
+    rgb = cached(f"image {image.name}", [on_disk(image)], lambda: _own(image))
     if rgb.shape[1:] != cube.shape[1:]:
         sizes = f"is {format_shape(rgb.shape[1:])} but its cube is {format_shape(cube.shape[1:])}"
         raise file_error(f"{sizes}; the two must show the same pixels", image)
     return rgb
 
 
+def _own(image: File) -> tuple[np.ndarray, Facts]:
+    # Of the file, as JPEG decoders differ in the last bit.
+    return read_rgb(image), {"digest": hashlib.sha256(image.read_bytes()).hexdigest()}
+
+
 def _through_response(cube: Entry, response: Response) -> Entry:
     def make() -> tuple[np.ndarray, Facts]:
         scaled = cube.as_cube()
-        return minmax(mix_bands(response.rgb_weights(len(scaled.data), scaled.wavelengths), scaled.data)), {}
+        weights = response.rgb_weights(len(scaled.data), scaled.wavelengths)
+        return minmax(mix_bands(weights, scaled.data)), {"digest": content_digest(weights)}
 
     return cached(f"response {response.path.resolve()}", [cube.file, response.path], make)
 
@@ -57,9 +65,9 @@ def _rendered(source: Source, cube: Entry) -> Entry:
             lack = "no wavelengths" if scaled.wavelengths is None else "no blue, green and red bands"
             raise file_error(
                 f"has no RGB image, and {lack} to simulate one from; add an image of the same name, "
-                "or give --wavelengths START:STOP or --response FILE",
+                "give --wavelengths START:STOP or --response FILE, or keep to --task cassi",
                 source.files[0],
             )
-        return minmax(render_srgb(scaled).transpose(2, 0, 1)), {}
+        return minmax(render_srgb(scaled).transpose(2, 0, 1)), {"digest": ""}
 
     return cached("sRGB", [cube.file], make)

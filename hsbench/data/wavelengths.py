@@ -32,6 +32,11 @@ def to_nanometres(values: ArrayLike, unit: str = "") -> np.ndarray | None:
     return values if factor == 1 else (values * factor).round(4)  # drops the noise of single precision
 
 
+def same_wavelengths(one: ArrayLike, other: ArrayLike) -> bool:
+    """Within 1 nm, as lists of the same bands circulate with different rounding."""
+    return np.shape(one) == np.shape(other) and np.allclose(one, other, atol=1)
+
+
 def interpolation_matrix(known: ArrayLike, wanted: ArrayLike) -> np.ndarray:
     """wanted × known weights of linear interpolation. Past either end, the end's value holds."""
     known, wanted = np.asarray(known), np.asarray(wanted)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hsbench.data.cube import Cube, check_size
+from hsbench.data.files import children
 from hsbench.data.formats import write_cube, written_files
 from hsbench.data.formats.hints import parse_hints
 from hsbench.data.wavelengths import CASSI_28, VISIBLE_31
@@ -133,14 +134,8 @@ def _input_files(inputs: list[Path], suffixes: tuple[str, ...], mask: Path | Non
             raise InputError(f"{path} does not exist.")
         found = [path]
         if path.is_dir():
-            visible = (
-                file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith(".")
-            )
-            found = [
-                f
-                for f in visible
-                if f.suffix.lower() in suffixes and not (mask and f.resolve() == mask.resolve())
-            ]
+            found = [file for file in children(path) if file.is_file() and file.suffix.lower() in suffixes]
+            found = [file for file in found if not (mask and file.resolve() == mask.resolve())]
         if not found:
             raise InputError(f"{path} holds no file that ends in {', '.join(suffixes)}.")
         files += found

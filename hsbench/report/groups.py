@@ -18,6 +18,7 @@ CONDITIONS = (
     "task",
     "dataset",
     "data_digest",
+    "rgb_digest",
     "generated_data",
     "scaling",
     "input_source",

@@ -4,10 +4,9 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from hsbench import __version__
 from hsbench.data.catalog import tasks_of
+from hsbench.data.wavelengths import same_wavelengths
 from hsbench.errors import InputError
 from hsbench.execution import Execution, find_device
 from hsbench.models.factory import Choice, needs_weights
@@ -34,6 +33,7 @@ from hsbench.training.world import join_world
 
 # These change how the work is done or how much of it, but no row's meaning.
 _FREE_TO_CHANGE = ("micro_batch", "checkpoint_seconds", "seeds", "validation")
+_OF_THE_DATA = ("dataset", "data_digest", "input_source", "rgb_digest", "protocol")
 
 
 def run_job(
@@ -138,7 +138,7 @@ def _check_choice(choice: Choice, workload: Workload) -> None:
 def _same_bands(choice: Choice, workload: Workload) -> bool:
     trained = choice.weights and choice.weights.info and choice.weights.info.wavelengths
     wanted = workload.dataset.wavelengths
-    return bool(trained and wanted and len(trained) == len(wanted) and np.allclose(trained, wanted, atol=1))
+    return bool(trained and wanted and same_wavelengths(trained, wanted))
 
 
 def _identity(
@@ -154,8 +154,6 @@ def _identity(
     }
     for task, workload in workloads.items():
         fields = workload.row_fields()
-        identity |= {
-            f"{task} {key}": fields[key] for key in ("dataset", "data_digest", "input_source", "protocol")
-        }
+        identity |= {f"{task} {key}": fields[key] for key in _OF_THE_DATA}
         identity |= {f"model {choice.label}": model_identity(choice) for choice in line_ups[task]}
     return identity

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from hsbench import __version__
@@ -13,6 +12,7 @@ from hsbench.data.cube import Cube, format_shape
 from hsbench.data.dataset import Dataset, Scene
 from hsbench.data.formats import cube_files, files_read, read_cube
 from hsbench.data.formats.hints import parse_hints
+from hsbench.data.wavelengths import same_wavelengths
 from hsbench.errors import InputError, naming
 from hsbench.execution import Execution
 from hsbench.metrics import get_protocol
@@ -122,7 +122,7 @@ def _common_scale(predicted: Cube, target: Cube) -> float:
     if (
         predicted.wavelengths is not None
         and target.wavelengths is not None
-        and not np.allclose(predicted.wavelengths, target.wavelengths, atol=1)
+        and not same_wavelengths(predicted.wavelengths, target.wavelengths)
     ):
         raise InputError("has other wavelengths than its ground truth.")
     peaks = float(predicted.data.max()), float(target.data.max())

@@ -111,9 +111,11 @@ class Workload:
         dataset = self.dataset
         parts = (self.train, self.validation, dataset.test)
         content = [[(scene.name, scene.digest) for scene in scenes] for scenes in parts]
+        images = [scene.rgb_digest for scenes in parts for scene in scenes]
         return {
             "dataset": dataset.name,
             "data_digest": digest([content, dataset.scaling, dataset.wavelengths]),
+            "rgb_digest": digest(images) if any(images) else "",
             "generated_data": dataset.generated,
             "train_scenes": _scene_list(self.train),
             "validation_scenes": _scene_list(self.validation),

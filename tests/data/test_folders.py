@@ -183,7 +183,8 @@ def test_cube_files_tells_cubes_from_pictures_bands_and_earlier_results(tmp_path
     write_cube(tmp_path / "field.img", Cube(random_array(3, 4, 4)))
     shutil.move(tmp_path / "field.hdr", tmp_path / "field.img.hdr")
     save_scene(tmp_path / "runs/first/previews/tcssa.npz")
-    (tmp_path / "runs/first/results.csv").touch()
+    for file in ("runs/first/results.csv", "runs/first/results.json", "leaf/results.csv"):
+        (tmp_path / file).touch()
     found = {name: path.name for name, path in cube_files(tmp_path).items()}
     assert found == {"cube_1": "cube_1.tif", "cube_2": "cube_2.tif", "field": "field.img.hdr", "leaf": "leaf"}
 

@@ -7,11 +7,13 @@ import pandas
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 from scipy.io import savemat
 
 from hsbench import create_model, evaluate
 from hsbench.data.catalog import load_dataset
 from hsbench.models.weights import read_weights
+from hsbench.report.groups import group_rows
 from hsbench.results import load_rows
 from support.commands import MODELS
 
@@ -138,6 +140,29 @@ def test_other_settings_never_touch_a_run(hsbench, change):
     hsbench(command)
     hsbench(f"{command} {change}")
     assert len(list(Path("runs").iterdir())) == 2
+
+
+def save_images(seed):
+    for cube in Path("scenes").rglob("*.mat"):
+        pixels = np.random.default_rng(seed).integers(0, 256, (24, 28, 3), np.uint8)
+        Image.fromarray(pixels).save(cube.with_suffix(".png"))
+
+
+def save_response(seed):
+    np.savetxt("camera.csv", np.random.default_rng(seed).random((6, 3)), delimiter=",", header="R,G,B")
+
+
+@pytest.mark.parametrize(("save", "option"), [(save_images, ""), (save_response, "--response camera.csv")])
+def test_other_rgb_inputs_under_the_same_names_are_other_data(hsbench, save, option):
+    command = f"run --models regression {TINY} {option}"
+    save(0)
+    hsbench(f"{command} --out a")
+    save(0)
+    assert "finished already" in hsbench(f"{command} --out a").err
+    save(1)
+    assert hsbench(f"{command} --out a").refused("other settings", "rgb_digest")
+    hsbench(f"{command} --out b")
+    assert len(group_rows(load_rows(Path("a")) + load_rows(Path("b")))) == 2
 
 
 def test_edited_code_or_data_is_not_mistaken_for_the_old(hsbench, scenes):

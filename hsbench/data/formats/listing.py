@@ -12,6 +12,7 @@ from hsbench.data.names import ROLE_WORDS, scene_name
 
 _PICTURE_WORD = re.compile(r"(?<![a-z])(s?rgbs?|thumb(nail)?s?)(?![a-z])", re.IGNORECASE)
 _NOT_A_SCENE = re.compile(r"mask(_3d_shift)?|wavelengths?|.*response|(dark|white)_?ref.*", re.IGNORECASE)
+_OF_A_RUN = ("results.csv", "results.json")  # both, as other tools leave one or the other beside cubes
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Listing:
 def list_folder(root: Path) -> Listing:
     listing = Listing()
     folders = list(filter(Path.is_dir, walk(root)))
-    earlier_runs = {folder for folder in folders if (folder / "results.csv").exists()}
+    earlier_runs = {folder for folder in folders if all((folder / name).exists() for name in _OF_A_RUN)}
     for folder in (root, *folders):
         if not earlier_runs.isdisjoint((folder, *folder.parents)):
             continue
