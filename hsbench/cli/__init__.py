@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from hsbench.cli.commands import app
@@ -14,9 +15,7 @@ from hsbench.progress import console
 
 def main(arguments: Sequence[str] | None = None) -> None:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as on Ctrl-C
-    # torch's CPU threads spin while they wait. If another program takes a core, long spins can make small
-    # operations hundreds of times slower; short ones cost nothing on an idle machine.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    _tune_for_cpus()
     # Without Triton, torch remarks that it cannot count Triton's kernels. hsbench never asks it to.
     logging.getLogger("torch.utils.flop_counter").disabled = True
     arguments = list(sys.argv[1:] if arguments is None else arguments)
@@ -35,6 +34,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(str(error) if isinstance(error, BackendError) else "Out of memory.")
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _tune_for_cpus() -> None:
+    """Before torch loads. These hold for the whole process, so the library leaves them to its caller."""
+    # torch's threads spin while they wait. If another program takes a core, long spins can make small
+    # operations hundreds of times slower; short ones cost nothing on an idle machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Faulting fresh pages in can take half of a solver's time. Large tensors get huge pages, and once glibc
+    # has seen a block this large freed, it reuses smaller ones instead of handing them back.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    bytes(31 * 2**20)
 
 
 def _fail(message: str) -> NoReturn:

@@ -4,11 +4,15 @@ Cubes are B×C×H×W, masks (B or 1)×(C or 1)×H×W and measurements B×H×W', 
 Every result has the dtype of the first argument, and is computed in float32 or better.
 """
 
+from collections.abc import Iterable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hsbench.kernels.operands import widen
+
+CACHED_VALUES = 2**18  # per thread; a strip's products stay in a CPU's cache
 
 
 def shear(cube: Tensor, step: int) -> Tensor:
@@ -36,7 +40,16 @@ def windows(y: Tensor, bands: int, step: int) -> Tensor:
 
 def forward(cube: Tensor, mask: Tensor, step: int) -> Tensor:
     """Φx."""
-    return shear(widen(cube) * mask, step).sum(1).to(cube.dtype)
+    sums = [shear(widen(x) * m, step).sum(1) for x, m in _strips(cube, mask)]
+    return (torch.cat(sums, 1) if len(sums) > 1 else sums[0]).to(cube.dtype)
+
+
+def _strips(cube: Tensor, mask: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    """Rows never mix, and a CPU is quicker on a few at a time than on the whole cube."""
+    if not cube.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return [(cube, mask)]
+    rows = max(1, CACHED_VALUES * torch.get_num_threads() // max(1, cube[:, :, 0].numel()))
+    return zip(cube.split(rows, 2), mask.split(rows, 2), strict=True)
 
 
 def adjoint(y: Tensor, mask: Tensor, bands: int, step: int) -> Tensor:

@@ -5,16 +5,16 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from hsbench.errors import InputError
-from hsbench.kernels import Cassi, backend, use_backend
+from hsbench.kernels import Cassi, use_backend
 from hsbench.kernels.backend import observe_kernels
+from hsbench.kernels.cassi import reference as cassi_reference
 from hsbench.models.factory import create_model
 from support import golden
 from support.kernels import assert_matches_reference
 from support.literal_rdfnet import literal_rdfnet
+from support.traffic import count_traffic
 
 
 def scene(bands, rows, columns, batch=1, **options):
@@ -137,31 +137,15 @@ def test_inference_is_six_passes_a_phase_over_channels_last_tensors(device):
     assert passes == ["bias_activation"] * 3 + ["softmax_shrink", "bias_activation", "mix_branches"]
 
 
-class Traffic(TorchDispatchMode):
-    """Counts the operations that touch memory, and the bytes of their arguments and results."""
-
-    operations = megabytes = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **(kwargs or {}))
-        if not operator.is_view and operator.namespace != "prim":
-            self.operations += 1
-            self.megabytes += sum(x.nbytes for x in tree_leaves([args, result]) if torch.is_tensor(x)) / 1e6
-        return result
-
-
-def test_fusion_halves_the_operations_and_cuts_the_traffic(monkeypatch):
-    counts = {}
+def test_fusion_halves_the_launches_and_cuts_the_traffic(monkeypatch):
+    monkeypatch.setattr(cassi_reference, "CACHED_VALUES", 2**31)  # no strips, as on a GPU
     with FakeTensorMode(), torch.no_grad(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
         model, (_, y, operator) = create_model("rdfnet"), scene(28, 256, 256)
-        forms = {"literal": partial(literal_rdfnet, model.state_dict()), "reference": model, "triton": model}
-        for name, form in forms.items():
-            monkeypatch.setattr(backend, "uses_triton", lambda *_, name=name: name == "triton")
-            with Traffic() as counts[name]:
-                form(y, operator)
-            print(name, counts[name].operations, round(counts[name].megabytes))  # as in docs/kernels.md
-    assert counts["triton"].operations < counts["literal"].operations / 2
-    assert counts["triton"].megabytes < 0.8 * min(counts["literal"].megabytes, counts["reference"].megabytes)
+        literal = count_traffic(partial(literal_rdfnet, model.state_dict(), y, operator), "reference")
+        plain, fused = (count_traffic(partial(model, y, operator), name) for name in ("reference", "triton"))
+    print(literal, plain, fused, sep="\n")  # as in docs/kernels.md
+    assert fused.launches.total() < literal.launches.total() / 2
+    assert fused.bytes.total() < 0.8 * min(literal.bytes.total(), plain.bytes.total())
 
 
 def test_compiles_as_one_graph(device):
