@@ -176,11 +176,12 @@ def _input_backward_kernel(
 def _product_settings(y: Tensor, lanes: int) -> dict[str, Any]:
     precision, narrow = dot_precision(y.dtype), y.element_size() == 2
     pixels = PRODUCT_PIXELS["16-bit" if narrow else precision][lanes]
+    crowded = not narrow and lanes >= (128 if precision == "tf32" else 256)  # four warps would spill
     return {
         "PIXELS": pixels,
         "PRECISION": precision,
         "num_stages": 2 if narrow and lanes < 256 else 1,
-        "num_warps": 8 if precision == "tf32" and not narrow and lanes >= 128 else 4,  # four would spill
+        "num_warps": 8 if crowded else 4,
     }
 
 

@@ -176,7 +176,8 @@ def _depthwise(
 ) -> Tensor:
     out = empty_map(source)
     programs, strips = _strips(source, padded, lanes_per_thread=16 // source.element_size())
-    _depthwise_kernel[(programs,)](source, taps, residual, out, GELU=gelu, **strips)
+    registers = 128 if source.element_size() == 4 else None  # left to choose, ptxas stops at 72 and spills
+    _depthwise_kernel[(programs,)](source, taps, residual, out, GELU=gelu, maxnreg=registers, **strips)
     return out
 
 

@@ -176,7 +176,7 @@ PRECISIONS = {
     "tf32": torch.float32,
     "float32": torch.float32,
 }
-KNOWN_SPILLS = {(256, "float32"): 96}  # bytes a thread, in the matrix products
+KNOWN_SPILLS = {(256, "float32"): 80}  # bytes a thread, in the matrix products
 COMPILE_CASES = [(128, "bfloat16", 90), (32, "bfloat16", 80), (64, "float32", 86), (256, "tf32", 86)]
 if os.environ.get("HSBENCH_TEST_EVERY_CONFIGURATION"):
     COMPILE_CASES = list(itertools.product([32, 64, 128, 256], PRECISIONS, ARCHITECTURES))
