@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 from PIL import Image
 
 import hsbench
+from hsbench.data.masks import seeded_mask
 from hsbench.data.wavelengths import VISIBLE_31
+from hsbench.results import load_rows, save_rows
 from support.commands import smooth_cube, words
 
 REPORTS = Path(__file__).parents[2] / "reports"
@@ -17,6 +20,7 @@ COMMANDS = {
     "predict": "predict photo.png --out predicted.mat",
     "view": "view cubes/test/a.npy",
     "eval": "eval --predictions cubes/test --truth cubes/test",
+    "eval weights": "eval --models tcssa --dataset cubes",
     "train": "train --models tcssa --dataset cubes --preset smoke",
     "run": "run --models tcssa --dataset cubes --preset smoke",
 }
@@ -50,6 +54,26 @@ def test_start_up(benchmark, tmp_path, command):
 
 def test_report(benchmark, tmp_path):
     time_command(benchmark, f"report '{REPORTS}/cave-rgb' '{REPORTS}/cave-cassi' '{REPORTS}/cost'", tmp_path)
+
+
+@pytest.mark.parametrize("seeds", [1, 10])
+def test_report_of_seeds(benchmark, tmp_path, seeds):
+    rows = load_rows(REPORTS / "cave-rgb") + load_rows(REPORTS / "cave-cassi")
+    save_rows(tmp_path, [replace(row, seed=seed) for row in rows for seed in range(seeds)])
+    time_command(benchmark, "report .", tmp_path)
+
+
+@pytest.mark.parametrize("side", [128, 405])
+def test_profile(benchmark, tmp_path, side):
+    time_command(benchmark, f"profile --models tcssa --size {side}", tmp_path)
+
+
+@pytest.mark.parametrize("side", [256, 810])
+def test_predict_capture(benchmark, tmp_path, side):
+    mask = seeded_mask(side, side, 0)
+    np.save(tmp_path / "mask.npy", mask)
+    np.save(tmp_path / "capture.npy", hsbench.kernels.Cassi(mask).A(smooth_cube(0, side, side, 28)[None])[0])
+    time_command(benchmark, "predict capture.npy --mask mask.npy", tmp_path)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
