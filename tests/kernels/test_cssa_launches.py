@@ -70,7 +70,10 @@ def test_compiles_lean_and_fits(precision, heads, stride, alpha_first, arch):
                 f"{kernel.instructions} instructions, loops of {[len(loop) for loop in loops]}"
             )
             assert kernel.tensor_core_instructions > 0
-            assert kernel.wide_loads > 0
+            if precision == "tf32" and "weight_gradient" in kernel.name and kernel.count("HGMMA"):
+                assert kernel.count("LDGSTS") > 0  # 4 bytes each, as this instruction needs them transposed
+            else:
+                assert kernel.wide_loads > 0
             assert kernel.spilled_bytes <= 256
             if precision != "float32":  # splitting each operand in two takes more registers than there are
                 assert not any(opcode.startswith(("LDL", "STL")) for loop in loops for opcode in loop)
