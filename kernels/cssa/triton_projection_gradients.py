@@ -144,7 +144,10 @@ def write_input_gradient(
 ) -> None:
     start, stop = sizes[4:6]
     grid = (triton.cdiv(stop - start, INPUT_WINDOWS.value) * stride**2, dx.shape[1] // _block(dx))
-    _input_gradient_kernel[grid](dx, records, weights, *sizes, **_settings(dx, stride))
+    settings = _settings(dx, stride)
+    if dx.dtype == torch.float32:
+        settings["num_warps"] = 8  # four would spill
+    _input_gradient_kernel[grid](dx, records, weights, *sizes, **settings)
 
 
 def _weight_grid(x: Tensor) -> tuple[int, int]:
