@@ -34,7 +34,7 @@ from hsbench.kernels.pixel_tiles import (
 
 # Pixels per program, by lanes, where matrices are multiplied: what registers and 99 kB of shared memory hold.
 PRODUCT_PIXELS = {
-    "16-bit": {32: 128, 64: 64, 128: 64, 256: 32},
+    "16-bit": {32: 64, 64: 64, 128: 64, 256: 32},
     "tf32": {32: 128, 64: 64, 128: 64, 256: 16},
     "tf32x3": {32: 64, 64: 64, 128: 16, 256: 16},
 }
