@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hsbench.kernels.operands import widen
 
-CACHED_VALUES = 2**18  # per thread; a strip's products stay in a CPU's cache
+STRIP_VALUES = 2**21  # holds a 28×256×256 cube; much larger temporaries get fresh pages on every call
 
 
 def shear(cube: Tensor, step: int) -> Tensor:
@@ -48,7 +48,7 @@ def _strips(cube: Tensor, mask: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
     """Rows never mix, and a CPU is quicker on a few at a time than on the whole cube."""
     if not cube.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return [(cube, mask)]
-    rows = max(1, CACHED_VALUES * torch.get_num_threads() // max(1, cube[:, :, 0].numel()))
+    rows = max(1, STRIP_VALUES // max(1, cube[:, :, 0].numel()))
     return zip(cube.split(rows, 2), mask.split(rows, 2), strict=True)
 
 

@@ -294,8 +294,7 @@ def test_docstring_example():
 @pytest.mark.parametrize("rows_at_once", [1, 2])
 def test_a_cpu_s_strips_make_up_the_whole_product(monkeypatch, rows_at_once):
     x, _, y, _, mask, *_ = operands("cpu", batch=1, rows=5, mask_axes=(1, 5), dtype=torch.float64)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: rows_at_once)
-    monkeypatch.setattr(reference, "CACHED_VALUES", x[:, :, 0].numel())
+    monkeypatch.setattr(reference, "STRIP_VALUES", rows_at_once * x[:, :, 0].numel())
     matrix, measured = dense_matrix(mask[0], 5, 2), Cassi(mask, 5).A(x.requires_grad_())
     torch.testing.assert_close(measured.flatten(), matrix @ x.flatten())
     torch.testing.assert_close(torch.autograd.grad(measured, x, y)[0].flatten(), matrix.T @ y.flatten())

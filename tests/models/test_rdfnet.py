@@ -9,7 +9,6 @@ from torch._subclasses import FakeTensorMode
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi, use_backend
 from hsbench.kernels.backend import observe_kernels
-from hsbench.kernels.cassi import reference as cassi_reference
 from hsbench.models.factory import create_model
 from support import golden
 from support.kernels import assert_matches_reference
@@ -137,8 +136,7 @@ def test_inference_is_six_passes_a_phase_over_channels_last_tensors(device):
     assert passes == ["bias_activation"] * 3 + ["softmax_shrink", "bias_activation", "mix_branches"]
 
 
-def test_fusion_halves_the_launches_and_cuts_the_traffic(monkeypatch):
-    monkeypatch.setattr(cassi_reference, "CACHED_VALUES", 2**31)  # no strips, as on a GPU
+def test_fusion_halves_the_launches_and_cuts_the_traffic():
     with FakeTensorMode(), torch.no_grad(), torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
         model, (_, y, operator) = create_model("rdfnet"), scene(28, 256, 256)
         literal = count_traffic(partial(literal_rdfnet, model.state_dict(), y, operator), "reference")
