@@ -1,5 +1,6 @@
 """Binding kernels to autograd, for operators whose backward pass needs only their arguments."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.lanes import empty_map
+from hsbench.kernels.torch_operators import torch_operator
 
 
 def differentiable_gradients(
@@ -28,40 +30,36 @@ def bind_map_operator(
     One more argument, if the reference has it, is a residual that is added to the result, or None. The
     package's kernels have a function of the reference's name, and one whose name ends in `_backward`.
     """
-    name = reference.__name__
+    name, arguments = reference.__name__, list(inspect.signature(reference).parameters)
+    tensors = [f"Tensor {each}" for each in arguments[:operands]]
+    residual = [f"Tensor? {each}" for each in arguments[operands:]]
 
-    @torch.library.custom_op(f"hsbench::{name}", mutates_args=())
-    def forward(inputs: list[Tensor], backend: str) -> Tensor:
-        return getattr(kernels_of(package, backend), name)(*inputs).to(inputs[0].dtype)
+    @torch_operator(name, f"({', '.join(tensors + residual)}, str backend) -> Tensor")
+    def forward(x: Tensor, *rest: Any) -> Tensor:
+        return getattr(kernels_of(package, rest[-1]), name)(x, *rest[:-1]).to(x.dtype)
 
-    @torch.library.custom_op(f"hsbench::{name}_backward", mutates_args=())
-    def backward(grad: Tensor, inputs: list[Tensor], backend: str) -> list[Tensor]:
-        dx, *others = getattr(kernels_of(package, backend), f"{name}_backward")(grad, *inputs)
+    @torch_operator(f"{name}_backward", f"(Tensor grad, {', '.join(tensors)}, str backend) -> Tensor[]")
+    def backward(grad: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
+        *weights, backend = rest
+        dx, *others = getattr(kernels_of(package, backend), f"{name}_backward")(grad, x, *weights)
         return [
-            dx.to(inputs[0].dtype),
-            *(x.new_empty(x.shape).copy_(d) for x, d in zip(inputs[1:], others, strict=True)),
+            dx.to(x.dtype),
+            *(w.new_empty(w.shape).copy_(d) for w, d in zip(weights, others, strict=True)),
         ]
 
-    def save(ctx: Any, inputs: tuple[list[Tensor], str], output: Tensor) -> None:
-        tensors, ctx.backend = inputs
-        ctx.residuals = len(tensors) - operands
-        ctx.save_for_backward(*tensors[:operands])
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.backend = inputs[-1]
+        ctx.save_for_backward(*inputs[:operands])
 
-    def gradients(ctx: Any, grad: Tensor) -> tuple[list[Tensor | None], None]:
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             with torch.autocast(grad.device.type, grad.dtype, enabled=grad.element_size() == 2):
                 found = differentiable_gradients(reference, ctx.saved_tensors, grad)
         else:
-            found = backward(grad, list(ctx.saved_tensors), ctx.backend)
-        return [*found, *[grad] * ctx.residuals], None
+            found = backward(grad, *ctx.saved_tensors, ctx.backend)
+        return *found, *(grad if wanted else None for wanted in ctx.needs_input_grad[operands:])
 
-    forward.register_fake(lambda inputs, backend: empty_map(inputs[0]))
-    backward.register_fake(
-        lambda grad, inputs, backend: [empty_map(inputs[0]), *(x.new_empty(x.shape) for x in inputs[1:])]
-    )
+    forward.register_fake(lambda x, *_: empty_map(x))
+    backward.register_fake(lambda grad, x, *rest: [empty_map(x), *(w.new_empty(w.shape) for w in rest[:-1])])
     forward.register_autograd(gradients, setup_context=save)
-
-    def fast_form(*arguments: Any, backend: str | None = None) -> Tensor:
-        return forward([x for x in arguments if isinstance(x, Tensor)], backend or arguments[-1])
-
-    return fast_form
+    return forward

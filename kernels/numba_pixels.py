@@ -49,10 +49,6 @@ def empty_float_map(like: Tensor) -> Tensor:
     return torch.empty_like(like, dtype=torch.float32, memory_format=torch.channels_last)
 
 
-def scratch_for(shares: int, size: int) -> Address:
-    return Address(torch.empty(shares, size, dtype=torch.float32, device="cpu"))
-
-
 def real_part(tensor: Tensor, layout: Layout, *axes: int) -> Tensor:
     """In float32, with zeros in the padding of these channel axes."""
     if layout.real == layout.channels:

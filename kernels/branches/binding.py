@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
 from hsbench.kernels.backend import kernels_of
+from hsbench.kernels.torch_operators import torch_operator
 
 
 def _like(x: Tensor) -> Tensor:
@@ -24,13 +24,13 @@ def _activation_gradients_like(d_out: Tensor, source: Tensor, *_: Any) -> list[T
     return [_like(source), source.new_empty(source.shape[1], dtype=torch.float32)]
 
 
-@custom_op("hsbench::bias_activation", mutates_args=())
+@torch_operator("bias_activation")
 def bias_activation(x: Tensor, bias: Tensor, absolute: bool, backend: str) -> Tensor:
     kernels_of(__package__, backend).bias_activation(x, bias, absolute, out := _like(x))
     return out
 
 
-@custom_op("hsbench::bias_activation_backward", mutates_args=())
+@torch_operator("bias_activation_backward")
 def _bias_activation_backward(
     d_out: Tensor, source: Tensor, bias: Tensor | None, backend: str
 ) -> list[Tensor]:
@@ -39,7 +39,7 @@ def _bias_activation_backward(
     return gradients
 
 
-@custom_op("hsbench::softmax_shrink", mutates_args=())
+@torch_operator("softmax_shrink")
 def softmax_shrink(
     u: Tensor, u_bias: Tensor, logits: Tensor, logit_bias: Tensor, branches: int, backend: str
 ) -> Tensor:
@@ -49,7 +49,7 @@ def softmax_shrink(
     return out
 
 
-@custom_op("hsbench::softmax_shrink_backward", mutates_args=())
+@torch_operator("softmax_shrink_backward")
 def _softmax_shrink_backward(
     d_out: Tensor, inputs: list[Tensor], branches: int, backend: str
 ) -> list[Tensor]:
@@ -58,13 +58,13 @@ def _softmax_shrink_backward(
     return gradients
 
 
-@custom_op("hsbench::mix_branches", mutates_args=())
+@torch_operator("mix_branches")
 def mix_branches(g: Tensor, bias: Tensor, logits: Tensor, backend: str) -> Tensor:
     kernels_of(__package__, backend).mix_branches(g, bias, logits, out := _mixture_like(g, bias, logits))
     return out
 
 
-@custom_op("hsbench::mix_branches_backward", mutates_args=())
+@torch_operator("mix_branches_backward")
 def _mix_branches_backward(d_out: Tensor, inputs: list[Tensor], backend: str) -> list[Tensor]:
     gradients = [_like(x) for x in inputs]
     kernels_of(__package__, backend).mix_branches_backward(d_out, inputs, gradients)

@@ -11,18 +11,19 @@ from torch import Tensor
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.cassi.reference import as_divisor, extrapolate, scale
 from hsbench.kernels.operands import as_tensor, widen
+from hsbench.kernels.torch_operators import torch_operator
 
 Gradients = tuple[Tensor | None, ...]
 
 
-@torch.library.custom_op("hsbench::cassi_forward", mutates_args=())
+@torch_operator("cassi_forward")
 def forward(cube: Tensor, mask: Tensor, step: int, backend: str) -> Tensor:
     out = _new_measurement(cube, mask, step)
     kernels_of(__package__, backend).forward(cube, mask, out, step)
     return out
 
 
-@torch.library.custom_op("hsbench::cassi_adjoint", mutates_args=())
+@torch_operator("cassi_adjoint")
 def adjoint(y: Tensor, mask: Tensor, bands: int, step: int, backend: str) -> Tensor:
     out = _new_cube(y, mask, bands)
     kernels_of(__package__, backend).adjoint(y, mask, out, step)
@@ -44,7 +45,7 @@ def gradient_step(
     return _gradient_step(x, previous, y, mask, as_tensor(rho, x), momenta, step, backend)
 
 
-@torch.library.custom_op("hsbench::cassi_step", mutates_args=())
+@torch_operator("cassi_step")
 def _gradient_step(
     x: Tensor,
     previous: Tensor | None,
@@ -66,7 +67,7 @@ def gap_step(
     return _gap_step(x, y, accumulator, mask, as_tensor(rho, x), step, backend)
 
 
-@torch.library.custom_op("hsbench::cassi_gap_step", mutates_args=())
+@torch_operator("cassi_gap_step")
 def _gap_step(
     x: Tensor, y: Tensor, accumulator: Tensor, mask: Tensor, rho: Tensor, step: int, backend: str
 ) -> tuple[Tensor, Tensor]:

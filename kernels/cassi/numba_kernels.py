@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from hsbench.kernels.numba_arrays import Array, readable, readable_or_empty, writable
-from hsbench.kernels.numba_launch import kernel, launch, piece
+from hsbench.kernels.numba_launch import Share, kernel, launch, piece
 
 STRIP_VALUES = 2**13  # in one band of a strip. Shorter strips stay in a nearer cache, but are slower to fetch
 # Φᵀ fills this many bands together. More would reuse a row of the mask more often, but the system clears each
@@ -19,8 +19,9 @@ BANDS_AT_ONCE = 4
 
 
 @piece
-def _strips(first: int, last: int, rows: int, height: int) -> Iterator[tuple[int, int, int]]:
-    """These jobs as strips of up to `height` rows: each one's sample, first row and number of rows."""
+def _strips(share: Share, rows: int, height: int) -> Iterator[tuple[int, int, int]]:
+    """A share as strips of up to `height` rows: each one's sample, first row and number of rows."""
+    first, last = share.start, share.stop
     while first < last:
         sample, top = divmod(first, rows)
         count = min(height, rows - top, last - first)
@@ -45,9 +46,9 @@ def _project(out: Array, x: Array, mask: Array, shift: int) -> None:
 
 @kernel
 def _forward_kernel(
-    first: int, last: int, height: int, cube: Array, mask: Array, out: Array, bands: int, step: int
+    share: Share, height: int, cube: Array, mask: Array, out: Array, bands: int, step: int
 ) -> None:
-    for sample, top, count in _strips(first, last, out.shape[1], height):
+    for sample, top, count in _strips(share, out.shape[1], height):
         detector = out[sample, top : top + count]
         detector.fill(0)
         for band in range(bands):
@@ -57,10 +58,10 @@ def _forward_kernel(
 
 
 @kernel
-def _adjoint_kernel(first: int, last: int, y: Array, mask: Array, out: Array, step: int) -> None:
+def _adjoint_kernel(share: Share, y: Array, mask: Array, out: Array, step: int) -> None:
     """Here a job is one row in a few bands."""
     _, bands, rows, columns = out.shape
-    for job in range(first, last):
+    for job in range(share.start, share.stop):
         place, i = divmod(job, rows)
         sample, group = divmod(place, -(-bands // BANDS_AT_ONCE))
         for band in range(group * BANDS_AT_ONCE, min((group + 1) * BANDS_AT_ONCE, bands)):
@@ -72,8 +73,7 @@ def _adjoint_kernel(first: int, last: int, y: Array, mask: Array, out: Array, st
 
 @kernel
 def _step_kernel(
-    first: int,
-    last: int,
+    share: Share,
     height: int,
     x: Array,
     previous: Array,
@@ -91,7 +91,7 @@ def _step_kernel(
     width = columns + step * (bands - 1)
     extrapolated = np.empty((bands if previous.size else 0, height, columns), np.float32)
     detectors = np.empty((3, height, width), np.float32)
-    for sample, top, count in _strips(first, last, rows, height):
+    for sample, top, count in _strips(share, rows, height):
         projected, diagonal, correction = detectors[0, :count], detectors[1, :count], detectors[2, :count]
         detectors[:2].fill(0)
         for band in range(bands):

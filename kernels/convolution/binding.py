@@ -2,21 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.lanes import channels_last, empty_map
+from hsbench.kernels.torch_operators import torch_operator
 
 
-@torch.library.custom_op("hsbench::conv3x3", mutates_args=())
+@torch_operator("conv3x3")
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, backend: str) -> Tensor:
     out = empty_map(x, weight.shape[0])
     kernels_of(__package__, backend).convolve(x, weight, bias, groups, out)
     return out
 
 
-@torch.library.custom_op("hsbench::conv3x3_weight_gradient", mutates_args=())
+@torch_operator("conv3x3_weight_gradient")
 def _weight_gradient(x: Tensor, grad: Tensor, groups: int, backend: str) -> Tensor:
     return kernels_of(__package__, backend).weight_gradient(x, grad, groups)
 

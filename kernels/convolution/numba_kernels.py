@@ -3,6 +3,7 @@
 A block's points are point × tile × lane. At each of the 36 points, the channels mix by one matrix product.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -16,9 +17,10 @@ from hsbench.kernels.convolution.numba_transforms import (
     transform_tile,
     write_tile,
 )
-from hsbench.kernels.numba_launch import kernel, launch, piece, share_count, share_of
+from hsbench.kernels.lanes import channels_last
+from hsbench.kernels.numba_launch import Share, kernel, launch, piece, share_count
 from hsbench.kernels.numba_math import multiply
-from hsbench.kernels.numba_pixels import dense, scratch_for
+from hsbench.kernels.numba_pixels import dense
 from hsbench.kernels.numba_vectors import LANES, Address, Pointer
 
 BLOCK = 36  # tiles
@@ -54,121 +56,103 @@ def _transform_inputs(
 
 @kernel
 def _convolve(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
-    widths: Widths,
-    grid: Grid,
-    x: Pointer,
-    filters: Pointer,
-    bias: Pointer,
-    out: Pointer,
+    share: Share, widths: Widths, grid: Grid, x: Pointer, filters: Pointer, bias: Pointer, out: Pointer
 ) -> None:
     """`filters` is group × panel of 32 outputs × point × input × lane."""
     depth, pitch, channels = widths.inputs, _input_pitch(widths), widths.groups * widths.outputs
-    for share in range(first_share, last_share):
-        patch = scratch + share * size
-        products, inputs = patch + POINTS * LANES, patch + POINTS * (LANES + OUTPUT_PITCH)
-        start, stop = share_of(grid.tiles, share, shares)
-        for first in range(start, stop, BLOCK):
-            count = min(BLOCK, stop - first)
-            for group in range(widths.groups):
-                _transform_inputs(inputs, patch, x + group * depth, widths, grid, first, count)
-                for lane in range(0, widths.outputs, LANES):
-                    panel = filters + (group * widths.output_lanes + lane) * POINTS * depth
-                    for point in range(POINTS):
-                        own, rows, matrix = (
-                            products + point * OUTPUT_PITCH,
-                            inputs + point * pitch,
-                            panel + point * depth * LANES,
-                        )
-                        multiply(own, LANES, rows, widths.input_lanes, 1, matrix, LANES, count, depth, False)
-                    channel, lanes = group * widths.outputs + lane, widths.outputs - lane
-                    for tile in range(count):
-                        own = products + tile * LANES
-                        write_tile(
-                            out + channel,
-                            channels,
-                            lanes,
-                            bias + channel,
-                            grid,
-                            first + tile,
-                            own,
-                            OUTPUT_PITCH,
-                            patch,
-                        )
+    patch = share.scratch
+    products, inputs = patch + POINTS * LANES, patch + POINTS * (LANES + OUTPUT_PITCH)
+    for first in range(share.start, share.stop, BLOCK):
+        count = min(BLOCK, share.stop - first)
+        for group in range(widths.groups):
+            _transform_inputs(inputs, patch, x + group * depth, widths, grid, first, count)
+            for lane in range(0, widths.outputs, LANES):
+                panel = filters + (group * widths.output_lanes + lane) * POINTS * depth
+                for point in range(POINTS):
+                    own, rows, matrix = (
+                        products + point * OUTPUT_PITCH,
+                        inputs + point * pitch,
+                        panel + point * depth * LANES,
+                    )
+                    multiply(own, LANES, rows, widths.input_lanes, 1, matrix, LANES, count, depth, False)
+                channel, lanes = group * widths.outputs + lane, widths.outputs - lane
+                for tile in range(count):
+                    own = products + tile * LANES
+                    write_tile(
+                        out + channel,
+                        channels,
+                        lanes,
+                        bias + channel,
+                        grid,
+                        first + tile,
+                        own,
+                        OUTPUT_PITCH,
+                        patch,
+                    )
 
 
 @kernel
 def _weight_gradient(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
-    widths: Widths,
-    grid: Grid,
-    x: Pointer,
-    grad: Pointer,
-    sums: Pointer,
+    share: Share, widths: Widths, grid: Grid, x: Pointer, grad: Pointer, sums: Pointer
 ) -> None:
     """`sums` has for each share an array like `_convolve`'s filters."""
     depth, pitch, channels = widths.inputs, _input_pitch(widths), widths.groups * widths.outputs
-    for share in range(first_share, last_share):
-        patch = scratch + share * size
-        grads, inputs = patch + POINTS * LANES, patch + POINTS * (LANES + OUTPUT_PITCH)
-        start, stop = share_of(grid.tiles, share, shares)
-        for first in range(start, stop, BLOCK):
-            count = min(BLOCK, stop - first)
-            for group in range(widths.groups):
-                _transform_inputs(inputs, patch, x + group * depth, widths, grid, first, count)
-                for lane in range(0, widths.outputs, LANES):
-                    source, lanes = grad + (group * widths.outputs + lane), widths.outputs - lane
-                    for tile in range(count):
-                        own = grads + tile * LANES
-                        transform_tile(
-                            own, OUTPUT_PITCH, patch, source, channels, lanes, grid, first + tile, True
-                        )
-                    panel = (
-                        sums + ((share * widths.groups + group) * widths.output_lanes + lane) * POINTS * depth
+    patch = share.scratch
+    grads, inputs = patch + POINTS * LANES, patch + POINTS * (LANES + OUTPUT_PITCH)
+    for first in range(share.start, share.stop, BLOCK):
+        count = min(BLOCK, share.stop - first)
+        for group in range(widths.groups):
+            _transform_inputs(inputs, patch, x + group * depth, widths, grid, first, count)
+            for lane in range(0, widths.outputs, LANES):
+                source, lanes = grad + (group * widths.outputs + lane), widths.outputs - lane
+                for tile in range(count):
+                    own = grads + tile * LANES
+                    transform_tile(
+                        own, OUTPUT_PITCH, patch, source, channels, lanes, grid, first + tile, True
                     )
-                    for point in range(POINTS):
-                        total, rows, others = (
-                            panel + point * depth * LANES,
-                            inputs + point * pitch,
-                            grads + point * OUTPUT_PITCH,
-                        )
-                        multiply(
-                            total,
-                            LANES,
-                            rows,
-                            1,
-                            widths.input_lanes,
-                            others,
-                            LANES,
-                            depth,
-                            count,
-                            first > start,
-                        )
+                panel = (
+                    sums
+                    + ((share.number * widths.groups + group) * widths.output_lanes + lane) * POINTS * depth
+                )
+                for point in range(POINTS):
+                    total, rows, others = (
+                        panel + point * depth * LANES,
+                        inputs + point * pitch,
+                        grads + point * OUTPUT_PITCH,
+                    )
+                    multiply(
+                        total,
+                        LANES,
+                        rows,
+                        1,
+                        widths.input_lanes,
+                        others,
+                        LANES,
+                        depth,
+                        count,
+                        first > share.start,
+                    )
 
 
-def _frame(x: Tensor, outputs: int, groups: int) -> tuple[int, Address, int, Widths, Grid, Address]:
-    """The arguments that both kernels start with."""
-    batch, channels, height, width = x.shape
-    counts = channels // groups, outputs // groups
-    widths = Widths(groups, *counts, *(count + -count % LANES for count in counts))
-    down, across = -(-height // 4), -(-width // 4)
-    grid = Grid(height, width, down, across, batch * down * across)
-    shares = share_count(grid.tiles // BLOCK)
-    size = POINTS * (LANES + OUTPUT_PITCH + BLOCK * widths.input_lanes + SKEW)
-    return shares, scratch_for(shares, size), size, widths, grid, dense(x)
+class _Call:
+    """What both launches share."""
+
+    def __init__(self, x: Tensor, outputs: int, groups: int) -> None:
+        batch, channels, height, width = x.shape
+        counts, down, across = (channels // groups, outputs // groups), -(-height // 4), -(-width // 4)
+        self.x, self.widths = x, Widths(groups, *counts, *(count + -count % LANES for count in counts))
+        self.grid = Grid(height, width, down, across, batch * down * across)
+        self.shares = share_count(self.grid.tiles // BLOCK)
+
+    def run(self, function: Callable[..., None], *tensors: Tensor) -> None:
+        size = POINTS * (LANES + OUTPUT_PITCH + BLOCK * self.widths.input_lanes + SKEW)
+        arguments = self.widths, self.grid, dense(self.x), *map(Address, tensors)
+        launch(function, self.grid.tiles, *arguments, shares=self.shares, scratch=size)
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, out: Tensor) -> None:
-    frame = _frame(x, len(weight), groups)
-    widths = frame[3]
+    call = _Call(x, len(weight), groups)
+    widths = call.widths
     taps = weight.reshape(groups, widths.outputs, widths.inputs, 9)
     if widths.outputs < widths.output_lanes:
         taps = F.pad(taps, (0, 0, 0, 0, 0, widths.output_lanes - widths.outputs))
@@ -176,14 +160,14 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, out: T
     filters = weight.new_empty(len(panels), POINTS, panels.shape[2])
     torch.bmm(FILTER_TRANSFORM.expand(len(panels), -1, -1), panels, out=filters)
     offsets = weight.new_zeros(len(weight)) if bias is None else bias.contiguous()
-    launch(_convolve, frame[0], *frame, Address(filters), Address(offsets), Address(out))
+    call.run(_convolve, filters, offsets, out)
 
 
 def weight_gradient(x: Tensor, grad: Tensor, groups: int) -> Tensor:
-    frame = _frame(x, grad.shape[1], groups)
-    shares, widths = frame[0], frame[3]
+    call = _Call(x, grad.shape[1], groups)
+    shares, widths = call.shares, call.widths
     sums = x.new_empty(shares * groups * widths.output_lanes // LANES, POINTS, widths.inputs * LANES)
-    launch(_weight_gradient, shares, *frame, dense(grad), Address(sums))
+    call.run(_weight_gradient, channels_last(grad), sums)
     taps = x.new_empty(len(sums), 9, sums.shape[2])
     torch.bmm(FILTER_TRANSFORM.T.expand(len(sums), -1, -1), sums, out=taps)
     taps = taps.view(shares, -1, 9, widths.inputs, LANES).sum(0).permute(0, 3, 2, 1)

@@ -9,6 +9,7 @@ from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.cssa import reference
 from hsbench.kernels.cssa.windows import TAPS, memory_format, window_count
 from hsbench.kernels.gradients import differentiable_gradients
+from hsbench.kernels.torch_operators import torch_operator
 
 # The kernels hold a head in 32 lanes, and number windows and weights in 32 bits.
 MAX_HEAD_SIZE = 32
@@ -29,7 +30,7 @@ def passed_limit(x: Tensor, wq: Tensor, wk: Tensor, wv: Tensor, alpha: Tensor, s
     return ""
 
 
-@torch.library.custom_op("hsbench::cssa", mutates_args=())
+@torch_operator("cssa")
 def fused_cssa(
     x: Tensor,
     wq: Tensor,
@@ -45,7 +46,7 @@ def fused_cssa(
     return kernels_of(__package__, backend).forward(x, [wq, wk, wv], alpha, options)
 
 
-@torch.library.custom_op("hsbench::cssa_backward", mutates_args=())
+@torch_operator("cssa_backward")
 def fused_cssa_backward(
     grad: Tensor,
     x: Tensor,

@@ -10,7 +10,7 @@ from torch import Tensor
 from hsbench.kernels.cssa.numba_attention import MATRIX, RECORD, TAP_RECORD, attend, attend_backward, project
 from hsbench.kernels.cssa.numba_windows import TILE, Heads, Pass, Strides, fold, gather, locate
 from hsbench.kernels.cssa.windows import TAPS, Options, memory_format, window_count
-from hsbench.kernels.numba_launch import kernel, launch, piece, share_count, share_of
+from hsbench.kernels.numba_launch import Share, kernel, launch, share_count
 from hsbench.kernels.numba_math import multiply
 from hsbench.kernels.numba_vectors import LANES, Address, Pointer, broadcast, lane_sum
 
@@ -22,20 +22,11 @@ def _pitch(heads: Heads) -> int:
     return heads.number * LANES + 16
 
 
-@piece
-def _windows_of(where: Pass, share: int, shares: int) -> tuple[int, int]:
-    first_row, last_row = share_of(where.batch * where.rows, share, shares)
-    return first_row * where.columns, last_row * where.columns
-
-
 @kernel
 def _forward(
-    share: int,
-    last_share: int,
-    shares: int,
+    share: Share,
     where: Pass,
     heads: Heads,
-    scratch: Pointer,
     pitch: int,
     x: Pointer,
     x_strides: Strides,
@@ -45,30 +36,26 @@ def _forward(
     out_strides: Strides,
 ) -> None:
     channels, places = heads.number * heads.size, np.empty((TAPS, TILE), np.int64)
-    for own in range(share, last_share):
-        records = scratch + own * (WORKSPACE + TAPS * TILE * pitch)
-        matrix, taps = records + TILE * RECORD, records + WORKSPACE
-        start, stop = _windows_of(where, own, shares)
-        for first in range(start, stop, TILE):
-            count = min(TILE, stop - first)
-            locate(places, x_strides, where, first, count)
-            gather(taps, pitch, x, x_strides[1], places, count, heads)
-            locate(places, out_strides, where, first, count)
-            for head in range(heads.number):
-                project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
-                for window in range(count):
-                    attend(records + window * RECORD, matrix, alpha[head], heads)
-                fold(out, out_strides[1], places, count, heads, head, records, TAP_RECORD, RECORD)
+    records = share.scratch
+    matrix, taps = records + TILE * RECORD, records + WORKSPACE
+    start, stop = share.start * where.columns, share.stop * where.columns
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        locate(places, x_strides, where, first, count)
+        gather(taps, pitch, x, x_strides[1], places, count, heads)
+        locate(places, out_strides, where, first, count)
+        for head in range(heads.number):
+            project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
+            for window in range(count):
+                attend(records + window * RECORD, matrix, alpha[head], heads)
+            fold(out, out_strides[1], places, count, heads, head, records, TAP_RECORD, RECORD)
 
 
 @kernel
 def _backward(
-    share: int,
-    last_share: int,
-    shares: int,
+    share: Share,
     where: Pass,
     heads: Heads,
-    scratch: Pointer,
     pitch: int,
     x: Pointer,
     x_strides: Strides,
@@ -85,40 +72,39 @@ def _backward(
     """The attention is recomputed from x. Each share sums the parameters' gradients on its own."""
     channels, places = heads.number * heads.size, np.empty((TAPS, TILE), np.int64)
     tap_pitch = TILE * pitch
-    for own in range(share, last_share):
-        records = scratch + own * (WORKSPACE + 3 * TAPS * tap_pitch)
-        matrices, taps = records + TILE * RECORD, records + WORKSPACE
-        grads, d_taps = taps + TAPS * tap_pitch, taps + 2 * TAPS * tap_pitch
-        start, stop = _windows_of(where, own, shares)
-        for first in range(start, stop, TILE):
-            count = min(TILE, stop - first)
-            locate(places, x_strides, where, first, count)
-            gather(taps, pitch, x, x_strides[1], places, count, heads)
-            locate(places, grad_strides, where, first, count)
-            gather(grads, pitch, grad, grad_strides[1], places, count, heads)
-            for head in range(heads.number):
-                project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
-                terms = broadcast(0)
-                for window in range(count):
-                    record, upstream = records + window * RECORD, grads + (window * pitch + head * heads.size)
-                    terms += attend_backward(record, matrices, upstream, tap_pitch, alpha[head], heads)
-                d_alpha[own * heads.number + head] += lane_sum(terms)
+    records = share.scratch
+    matrices, taps = records + TILE * RECORD, records + WORKSPACE
+    grads, d_taps = taps + TAPS * tap_pitch, taps + 2 * TAPS * tap_pitch
+    start, stop = share.start * where.columns, share.stop * where.columns
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        locate(places, x_strides, where, first, count)
+        gather(taps, pitch, x, x_strides[1], places, count, heads)
+        locate(places, grad_strides, where, first, count)
+        gather(grads, pitch, grad, grad_strides[1], places, count, heads)
+        for head in range(heads.number):
+            project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
+            terms = broadcast(0)
+            for window in range(count):
+                record, upstream = records + window * RECORD, grads + (window * pitch + head * heads.size)
+                terms += attend_backward(record, matrices, upstream, tap_pitch, alpha[head], heads)
+            d_alpha[share.number * heads.number + head] += lane_sum(terms)
 
-                sums = d_weights + (own * heads.number + head) * RECORD * channels
-                for part in range(3 * TAPS):
-                    total, inputs = sums + part * channels * LANES, taps + part // 3 * tap_pitch
-                    multiply(
-                        total, LANES, inputs, 1, pitch, records + part * LANES, RECORD, channels, count, True
-                    )
-                for tap in range(TAPS):
-                    parts = records + tap * TAP_RECORD
-                    for source in range(heads.number):
-                        total = d_taps + (tap * tap_pitch + source * LANES)
-                        matrix = transposed + ((head * TAPS + tap) * heads.number + source) * 3 * MATRIX
-                        multiply(total, pitch, parts, RECORD, 1, matrix, LANES, count, TAP_RECORD, head > 0)
-            locate(places, dx_strides, where, first, count)
-            for head in range(heads.number):
-                fold(dx, dx_strides[1], places, count, heads, head, d_taps + head * LANES, tap_pitch, pitch)
+            sums = d_weights + (share.number * heads.number + head) * RECORD * channels
+            for part in range(3 * TAPS):
+                total, inputs = sums + part * channels * LANES, taps + part // 3 * tap_pitch
+                multiply(
+                    total, LANES, inputs, 1, pitch, records + part * LANES, RECORD, channels, count, True
+                )
+            for tap in range(TAPS):
+                parts = records + tap * TAP_RECORD
+                for source in range(heads.number):
+                    total = d_taps + (tap * tap_pitch + source * LANES)
+                    matrix = transposed + ((head * TAPS + tap) * heads.number + source) * 3 * MATRIX
+                    multiply(total, pitch, parts, RECORD, 1, matrix, LANES, count, TAP_RECORD, head > 0)
+        locate(places, dx_strides, where, first, count)
+        for head in range(heads.number):
+            fold(dx, dx_strides[1], places, count, heads, head, d_taps + head * LANES, tap_pitch, pitch)
 
 
 def _passes(x: Tensor, stride: int) -> Iterator[Pass]:
@@ -154,10 +140,10 @@ class _Call:
 
     def run(self, function: Callable[..., None], tap_buffers: int, *more: object) -> Tensor:
         pitch = _pitch(self.heads)
-        scratch = Address(self.out.new_zeros(self.shares, WORKSPACE + tap_buffers * TAPS * TILE * pitch))
+        scratch = WORKSPACE + tap_buffers * TAPS * TILE * pitch
         for where in self.passes:
-            arguments = (self.shares, where, self.heads, scratch, pitch, *self.inputs, *_map(self.out), *more)
-            launch(function, self.shares, *arguments)
+            arguments = (where, self.heads, pitch, *self.inputs, *_map(self.out), *more)
+            launch(function, where.batch * where.rows, *arguments, scratch=scratch, zeroed=True)
         return self.out
 
 

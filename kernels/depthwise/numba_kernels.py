@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hsbench.kernels.depthwise.numba_tiles import (
     FILTER,
+    Rectangle,
     Tiling,
     add_filter_gradient,
     apply_filter,
@@ -21,7 +22,7 @@ from hsbench.kernels.depthwise.numba_tiles import (
     tiling_of,
     write_rectangle,
 )
-from hsbench.kernels.numba_launch import kernel, launch, share_count, share_of
+from hsbench.kernels.numba_launch import Share, kernel, launch, piece, share_count
 from hsbench.kernels.numba_math import (
     add_outer_products,
     apply_gelu,
@@ -31,17 +32,18 @@ from hsbench.kernels.numba_math import (
     from_panels,
     scale_by,
 )
-from hsbench.kernels.numba_pixels import Layout, dense, empty_float_map, layout_of, real_part, scratch_for
+from hsbench.kernels.numba_pixels import Layout, dense, empty_float_map, layout_of, real_part
 from hsbench.kernels.numba_vectors import LANES, Address, Pointer
+
+
+@piece
+def _reaches(tiling: Tiling, tile: int) -> tuple[Rectangle, Rectangle, Rectangle]:
+    return surroundings(tiling, tile, 0), surroundings(tiling, tile, 1), surroundings(tiling, tile, 2)
 
 
 @kernel
 def _position(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
+    share: Share,
     layout: Layout,
     tiling: Tiling,
     x: Pointer,
@@ -50,32 +52,22 @@ def _position(
     taps1: Pointer,
     taps2: Pointer,
 ) -> None:
-    for share in range(first_share, last_share):
-        values = scratch + share * size
-        hidden = values + tiling.most_pixels * LANES
-        start, stop = share_of(tiling.tiles, share, shares)
-        for tile in range(start, stop):
-            core, near, far = (
-                surroundings(tiling, tile, 0),
-                surroundings(tiling, tile, 1),
-                surroundings(tiling, tile, 2),
-            )
-            for first in range(0, layout.lanes, LANES):
-                read_rectangle(values, LANES, x, layout, first, tiling, far, False)
-                apply_filter(hidden, near, values, far, taps1 + 9 * first)
-                apply_gelu(hidden, area(near))
-                apply_filter(values, core, hidden, near, taps2 + 9 * first)
-                read_rectangle(values, LANES, residual, layout, first, tiling, core, True)
-                write_rectangle(out, layout, first, tiling, core, values, LANES)
+    values = share.scratch
+    hidden = values + tiling.most_pixels * LANES
+    for tile in range(share.start, share.stop):
+        core, near, far = _reaches(tiling, tile)
+        for first in range(0, layout.lanes, LANES):
+            read_rectangle(values, LANES, x, layout, first, tiling, far, False)
+            apply_filter(hidden, near, values, far, taps1 + 9 * first)
+            apply_gelu(hidden, area(near))
+            apply_filter(values, core, hidden, near, taps2 + 9 * first)
+            read_rectangle(values, LANES, residual, layout, first, tiling, core, True)
+            write_rectangle(out, layout, first, tiling, core, values, LANES)
 
 
 @kernel
 def _position_backward(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
+    share: Share,
     layout: Layout,
     tiling: Tiling,
     x: Pointer,
@@ -87,46 +79,36 @@ def _position_backward(
     sums: Pointer,
 ) -> None:
     step = tiling.most_pixels * LANES
-    for share in range(first_share, last_share):
-        values = scratch + share * size
-        hidden, slopes, upstream, d_filtered = (
-            values + step,
-            values + 2 * step,
-            values + 3 * step,
-            values + 4 * step,
-        )
-        start, stop = share_of(tiling.tiles, share, shares)
-        for tile in range(start, stop):
-            core, near, far = (
-                surroundings(tiling, tile, 0),
-                surroundings(tiling, tile, 1),
-                surroundings(tiling, tile, 2),
-            )
-            for first in range(0, layout.lanes, LANES):
-                d_taps1 = sums + 9 * (2 * share * layout.lanes + first)
-                read_rectangle(values, LANES, x, layout, first, tiling, far, False)
-                apply_filter(hidden, near, values, far, taps1 + 9 * first)
-                apply_gelu_keeping_slopes(hidden, slopes, area(near))
+    values = share.scratch
+    hidden, slopes, upstream, d_filtered = (
+        values + step,
+        values + 2 * step,
+        values + 3 * step,
+        values + 4 * step,
+    )
+    for tile in range(share.start, share.stop):
+        core, near, far = _reaches(tiling, tile)
+        for first in range(0, layout.lanes, LANES):
+            d_taps1 = sums + 9 * (2 * share.number * layout.lanes + first)
+            read_rectangle(values, LANES, x, layout, first, tiling, far, False)
+            apply_filter(hidden, near, values, far, taps1 + 9 * first)
+            apply_gelu_keeping_slopes(hidden, slopes, area(near))
 
-                read_rectangle(upstream, LANES, grad, layout, first, tiling, far, False)
-                apply_filter(d_filtered, near, upstream, far, flipped2 + 9 * first)
-                scale_by(d_filtered, slopes, area(near))
-                crop(upstream, core, upstream, far)
-                add_filter_gradient(d_taps1 + 9 * layout.lanes, upstream, core, hidden, near)
+            read_rectangle(upstream, LANES, grad, layout, first, tiling, far, False)
+            apply_filter(d_filtered, near, upstream, far, flipped2 + 9 * first)
+            scale_by(d_filtered, slopes, area(near))
+            crop(upstream, core, upstream, far)
+            add_filter_gradient(d_taps1 + 9 * layout.lanes, upstream, core, hidden, near)
 
-                apply_filter(upstream, core, d_filtered, near, flipped1 + 9 * first)
-                write_rectangle(dx, layout, first, tiling, core, upstream, LANES)
-                crop(d_filtered, core, d_filtered, near)
-                add_filter_gradient(d_taps1, d_filtered, core, values, far)
+            apply_filter(upstream, core, d_filtered, near, flipped1 + 9 * first)
+            write_rectangle(dx, layout, first, tiling, core, upstream, LANES)
+            crop(d_filtered, core, d_filtered, near)
+            add_filter_gradient(d_taps1, d_filtered, core, values, far)
 
 
 @kernel
 def _feed_forward(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
+    share: Share,
     layout: Layout,
     tiling: Tiling,
     x: Pointer,
@@ -139,36 +121,30 @@ def _feed_forward(
     w2: Pointer,
 ) -> None:
     channels, lanes, pixels = layout.channels, layout.lanes, tiling.most_pixels
-    for share in range(first_share, last_share):
-        values = scratch + share * size
-        total, hidden = values + pixels * lanes, values + 2 * pixels * lanes
-        filtered = hidden + pixels * LANES
-        start, stop = share_of(tiling.tiles, share, shares)
-        for tile in range(start, stop):
-            core, near = surroundings(tiling, tile, 0), surroundings(tiling, tile, 1)
-            read_rectangle(values, lanes, x, layout, 0, tiling, near, False)
-            for part in range(parts):
-                apply_matrix(
-                    hidden, LANES, values, lanes, w1 + part * channels * LANES, area(near), channels, False
-                )
-                apply_gelu(hidden, area(near))
-                apply_filter(filtered, core, hidden, near, taps + part * FILTER)
-                apply_gelu(filtered, area(core))
-                apply_matrix(
-                    total, lanes, filtered, LANES, w2 + part * lanes * LANES, area(core), LANES, part > 0
-                )
-            if has_residual:
-                read_rectangle(total, lanes, residual, layout, 0, tiling, core, True)
-            write_rectangle(out, layout, 0, tiling, core, total, lanes)
+    values = share.scratch
+    total, hidden = values + pixels * lanes, values + 2 * pixels * lanes
+    filtered = hidden + pixels * LANES
+    for tile in range(share.start, share.stop):
+        core, near, _ = _reaches(tiling, tile)
+        read_rectangle(values, lanes, x, layout, 0, tiling, near, False)
+        for part in range(parts):
+            apply_matrix(
+                hidden, LANES, values, lanes, w1 + part * channels * LANES, area(near), channels, False
+            )
+            apply_gelu(hidden, area(near))
+            apply_filter(filtered, core, hidden, near, taps + part * FILTER)
+            apply_gelu(filtered, area(core))
+            apply_matrix(
+                total, lanes, filtered, LANES, w2 + part * lanes * LANES, area(core), LANES, part > 0
+            )
+        if has_residual:
+            read_rectangle(total, lanes, residual, layout, 0, tiling, core, True)
+        write_rectangle(out, layout, 0, tiling, core, total, lanes)
 
 
 @kernel
 def _feed_forward_backward(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
-    size: int,
+    share: Share,
     layout: Layout,
     tiling: Tiling,
     x: Pointer,
@@ -185,64 +161,46 @@ def _feed_forward_backward(
     """`sums` is share × part × (w1's rows, w2's columns, the nine taps) × lane."""
     channels, lanes = layout.channels, layout.lanes
     wide, narrow, panel = tiling.most_pixels * lanes, tiling.most_pixels * LANES, channels * LANES
-    for share in range(first_share, last_share):
-        x_far = scratch + share * size
-        x_core, grad_near, grad_core, total = (
-            x_far + wide,
-            x_far + 2 * wide,
-            x_far + 3 * wide,
-            x_far + 4 * wide,
-        )
-        hidden = x_far + 5 * wide
-        slopes1, filtered, slopes2, d_filtered = (
-            hidden + narrow,
-            hidden + 2 * narrow,
-            hidden + 3 * narrow,
-            hidden + 4 * narrow,
-        )
-        start, stop = share_of(tiling.tiles, share, shares)
-        for tile in range(start, stop):
-            core, near, far = (
-                surroundings(tiling, tile, 0),
-                surroundings(tiling, tile, 1),
-                surroundings(tiling, tile, 2),
+    x_far = share.scratch
+    x_core, grad_near, grad_core, total = (x_far + wide, x_far + 2 * wide, x_far + 3 * wide, x_far + 4 * wide)
+    hidden = x_far + 5 * wide
+    slopes1, filtered, slopes2, d_filtered = (
+        hidden + narrow,
+        hidden + 2 * narrow,
+        hidden + 3 * narrow,
+        hidden + 4 * narrow,
+    )
+    for tile in range(share.start, share.stop):
+        core, near, far = _reaches(tiling, tile)
+        read_rectangle(x_far, lanes, x, layout, 0, tiling, far, False)
+        read_rectangle(x_core, lanes, x, layout, 0, tiling, core, False)
+        read_rectangle(grad_near, lanes, grad, layout, 0, tiling, near, False)
+        read_rectangle(grad_core, lanes, grad, layout, 0, tiling, core, False)
+        for part in range(parts):
+            d_w1 = sums + (share.number * parts + part) * (2 * panel + FILTER)
+            apply_matrix(hidden, LANES, x_far, lanes, w1 + part * panel, area(far), channels, False)
+            apply_gelu_keeping_slopes(hidden, slopes1, area(far))
+            apply_filter(filtered, near, hidden, far, taps + part * FILTER)
+            apply_gelu_keeping_slopes(filtered, slopes2, area(near))
+
+            crop(filtered, core, filtered, near)
+            add_outer_products(d_w1 + panel, grad_core, lanes, channels, filtered, LANES, area(core))
+            apply_matrix(
+                d_filtered, LANES, grad_near, lanes, w2_transposed + part * panel, area(near), channels, False
             )
-            read_rectangle(x_far, lanes, x, layout, 0, tiling, far, False)
-            read_rectangle(x_core, lanes, x, layout, 0, tiling, core, False)
-            read_rectangle(grad_near, lanes, grad, layout, 0, tiling, near, False)
-            read_rectangle(grad_core, lanes, grad, layout, 0, tiling, core, False)
-            for part in range(parts):
-                d_w1 = sums + (share * parts + part) * (2 * panel + FILTER)
-                apply_matrix(hidden, LANES, x_far, lanes, w1 + part * panel, area(far), channels, False)
-                apply_gelu_keeping_slopes(hidden, slopes1, area(far))
-                apply_filter(filtered, near, hidden, far, taps + part * FILTER)
-                apply_gelu_keeping_slopes(filtered, slopes2, area(near))
+            scale_by(d_filtered, slopes2, area(near))
 
-                crop(filtered, core, filtered, near)
-                add_outer_products(d_w1 + panel, grad_core, lanes, channels, filtered, LANES, area(core))
-                apply_matrix(
-                    d_filtered,
-                    LANES,
-                    grad_near,
-                    lanes,
-                    w2_transposed + part * panel,
-                    area(near),
-                    channels,
-                    False,
-                )
-                scale_by(d_filtered, slopes2, area(near))
+            d_hidden = filtered  # no longer needed
+            apply_filter(d_hidden, core, d_filtered, near, flipped + part * FILTER)
+            crop(d_filtered, core, d_filtered, near)
+            add_filter_gradient(d_w1 + 2 * panel, d_filtered, core, hidden, far)
+            crop(slopes1, core, slopes1, far)
+            scale_by(d_hidden, slopes1, area(core))
 
-                d_hidden = filtered  # no longer needed
-                apply_filter(d_hidden, core, d_filtered, near, flipped + part * FILTER)
-                crop(d_filtered, core, d_filtered, near)
-                add_filter_gradient(d_w1 + 2 * panel, d_filtered, core, hidden, far)
-                crop(slopes1, core, slopes1, far)
-                scale_by(d_hidden, slopes1, area(core))
-
-                add_outer_products(d_w1, x_core, lanes, channels, d_hidden, LANES, area(core))
-                matrix = w1_transposed + part * lanes * LANES
-                apply_matrix(total, lanes, d_hidden, LANES, matrix, area(core), LANES, part > 0)
-            write_rectangle(dx, layout, 0, tiling, core, total, lanes)
+            add_outer_products(d_w1, x_core, lanes, channels, d_hidden, LANES, area(core))
+            matrix = w1_transposed + part * lanes * LANES
+            apply_matrix(total, lanes, d_hidden, LANES, matrix, area(core), LANES, part > 0)
+        write_rectangle(dx, layout, 0, tiling, core, total, lanes)
 
 
 class _Call:
@@ -255,9 +213,16 @@ class _Call:
     def run(self, function: Callable[..., None], wide: int, narrow: int, *arguments: object) -> Tensor:
         """With room for `wide` buffers of all channels and `narrow` ones of a single vector."""
         size = self.tiling.most_pixels * (wide * self.layout.lanes + narrow * LANES)
-        out, frame = empty_float_map(self.x), (self.shares, scratch_for(self.shares, size), size)
+        out = empty_float_map(self.x)
         launch(
-            function, self.shares, *frame, self.layout, self.tiling, dense(self.x), Address(out), *arguments
+            function,
+            self.tiling.tiles,
+            self.layout,
+            self.tiling,
+            dense(self.x),
+            Address(out),
+            *arguments,
+            scratch=size,
         )
         return out
 

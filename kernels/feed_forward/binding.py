@@ -7,9 +7,10 @@ from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.lanes import empty_map
+from hsbench.kernels.torch_operators import torch_operator
 
 
-@torch.library.custom_op("hsbench::gated_feed_forward", mutates_args=())
+@torch_operator("gated_feed_forward")
 def _operator(
     x: Tensor,
     update: Tensor | None,
@@ -30,7 +31,7 @@ def _(x: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
     return empty_map(x), empty_map(x), x.new_empty(x.shape[0], 3, x.shape[1], dtype=torch.float32)
 
 
-@torch.library.custom_op("hsbench::gated_feed_forward_backward", mutates_args=())
+@torch_operator("gated_feed_forward_backward")
 def _backward_operator(
     grad_out: Tensor,
     y: Tensor,

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsbench.kernels.numba_launch import kernel, launch, piece, share_count, share_of
+from hsbench.kernels.numba_launch import Share, kernel, launch, piece, share_count
 from hsbench.kernels.numba_math import (
     add_outer_products,
     apply_gelu,
@@ -34,7 +34,6 @@ from hsbench.kernels.numba_pixels import (
     real_part,
     run_of,
     scale_and_shift,
-    scratch_for,
     standardise,
     write,
 )
@@ -54,12 +53,8 @@ def _sum_pixels(sums: Pointer, values: Pointer, lanes: int, count: int) -> None:
 
 @kernel
 def _activate(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
+    share: Share,
     layout: Layout,
-    jobs: int,
     pixels: int,
     y: Pointer,
     affine: Pointer,
@@ -70,31 +65,25 @@ def _activate(
     sums: Pointer,
 ) -> None:
     lanes = layout.lanes
-    for share in range(first_share, last_share):
-        values = scratch + share * BUFFERS * RUN * lanes
-        start, stop = share_of(jobs, share, shares)
-        for job in range(start, stop):
-            _, first, count = run_of(job, pixels)
-            at = first * layout.channels
-            read(values, lanes, x + at, layout, 0, count, False)
-            if has_update:
-                read(values, lanes, update + at, layout, 0, count, True)
-            write(y + at, layout, 0, count, values, lanes)
-            standardise(values, values + RUN * lanes, layout, count)
-            scale_and_shift(values, values, affine, lanes, count)
-            apply_gelu(values, count * lanes // LANES)
-            write(a + at, layout, 0, count, values, lanes)
-            _sum_pixels(sums + job * lanes, values, lanes, count)
+    values = share.scratch
+    for job in range(share.start, share.stop):
+        _, first, count = run_of(job, pixels)
+        at = first * layout.channels
+        read(values, lanes, x + at, layout, 0, count, False)
+        if has_update:
+            read(values, lanes, update + at, layout, 0, count, True)
+        write(y + at, layout, 0, count, values, lanes)
+        standardise(values, values + RUN * lanes, layout, count)
+        scale_and_shift(values, values, affine, lanes, count)
+        apply_gelu(values, count * lanes // LANES)
+        write(a + at, layout, 0, count, values, lanes)
+        _sum_pixels(sums + job * lanes, values, lanes, count)
 
 
 @kernel
 def _perceptron(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
+    share: Share,
     layout: Layout,
-    jobs: int,
     pixels: int,
     y: Pointer,
     affine: Pointer,
@@ -105,29 +94,23 @@ def _perceptron(
 ) -> None:
     """`out` holds a until it is overwritten. `gates` has for each image a row of gates and a row of zeros."""
     lanes, channels = layout.lanes, layout.channels
-    for share in range(first_share, last_share):
-        hidden = scratch + share * BUFFERS * RUN * lanes
-        total = hidden + RUN * lanes
-        start, stop = share_of(jobs, share, shares)
-        for job in range(start, stop):
-            image, first, count = run_of(job, pixels)
-            at = first * layout.channels
-            apply_matrix(hidden, lanes, out + at, channels, w1, count, channels, False)
-            scale_and_shift(hidden, hidden, gates + image * 2 * lanes, lanes, count)
-            apply_gelu(hidden, count * lanes // LANES)
-            apply_matrix(total, lanes, hidden, lanes, w2, count, channels, False)
-            read(total, lanes, y + at, layout, 0, count, True)
-            write(out + at, layout, 0, count, total, lanes)
+    hidden = share.scratch
+    total = hidden + RUN * lanes
+    for job in range(share.start, share.stop):
+        image, first, count = run_of(job, pixels)
+        at = first * layout.channels
+        apply_matrix(hidden, lanes, out + at, channels, w1, count, channels, False)
+        scale_and_shift(hidden, hidden, gates + image * 2 * lanes, lanes, count)
+        apply_gelu(hidden, count * lanes // LANES)
+        apply_matrix(total, lanes, hidden, lanes, w2, count, channels, False)
+        read(total, lanes, y + at, layout, 0, count, True)
+        write(out + at, layout, 0, count, total, lanes)
 
 
 @kernel
 def _perceptron_backward(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
+    share: Share,
     layout: Layout,
-    jobs: int,
     pixels: int,
     y: Pointer,
     affine: Pointer,
@@ -142,43 +125,37 @@ def _perceptron_backward(
 ) -> None:
     """Back from out to a, with the gate held fixed, and to each job's part of the gate's gradient."""
     lanes, channels, step = layout.lanes, layout.channels, RUN * layout.lanes
-    for share in range(first_share, last_share):
-        a = scratch + share * BUFFERS * step
-        u, b, slopes, upstream, grad = a + step, a + 2 * step, a + 3 * step, a + 4 * step, a + 5 * step
-        d_w1 = d_matrices + share * 2 * channels * lanes
-        start, stop = share_of(jobs, share, shares)
-        for job in range(start, stop):
-            image, first, count = run_of(job, pixels)
-            at = first * layout.channels
-            vectors, gate = count * lanes // LANES, gates + image * 2 * lanes
-            read(a, lanes, y + at, layout, 0, count, False)
-            standardise(a, u, layout, count)
-            scale_and_shift(a, a, affine, lanes, count)
-            apply_gelu(a, vectors)
-            apply_matrix(u, lanes, a, lanes, w1, count, channels, False)
-            scale_and_shift(b, u, gate, lanes, count)
-            apply_gelu_keeping_slopes(b, slopes, vectors)
+    a = share.scratch
+    u, b, slopes, upstream, grad = a + step, a + 2 * step, a + 3 * step, a + 4 * step, a + 5 * step
+    d_w1 = d_matrices + share.number * 2 * channels * lanes
+    for job in range(share.start, share.stop):
+        image, first, count = run_of(job, pixels)
+        at = first * layout.channels
+        vectors, gate = count * lanes // LANES, gates + image * 2 * lanes
+        read(a, lanes, y + at, layout, 0, count, False)
+        standardise(a, u, layout, count)
+        scale_and_shift(a, a, affine, lanes, count)
+        apply_gelu(a, vectors)
+        apply_matrix(u, lanes, a, lanes, w1, count, channels, False)
+        scale_and_shift(b, u, gate, lanes, count)
+        apply_gelu_keeping_slopes(b, slopes, vectors)
 
-            read(upstream, lanes, grad_out + at, layout, 0, count, False)
-            add_outer_products(d_w1 + channels * lanes, b, lanes, channels, upstream, lanes, count)
-            apply_matrix(grad, lanes, upstream, lanes, w2_transposed, count, channels, False)
-            scale_by(grad, slopes, vectors)
-            scale_by(u, grad, vectors)
-            _sum_pixels(d_gates + job * lanes, u, lanes, count)
-            scale_and_shift(grad, grad, gate, lanes, count)
-            add_outer_products(d_w1, a, lanes, channels, grad, lanes, count)
-            apply_matrix(upstream, lanes, grad, lanes, w1_transposed, count, channels, False)
-            write(grad_a + at, layout, 0, count, upstream, lanes)
+        read(upstream, lanes, grad_out + at, layout, 0, count, False)
+        add_outer_products(d_w1 + channels * lanes, b, lanes, channels, upstream, lanes, count)
+        apply_matrix(grad, lanes, upstream, lanes, w2_transposed, count, channels, False)
+        scale_by(grad, slopes, vectors)
+        scale_by(u, grad, vectors)
+        _sum_pixels(d_gates + job * lanes, u, lanes, count)
+        scale_and_shift(grad, grad, gate, lanes, count)
+        add_outer_products(d_w1, a, lanes, channels, grad, lanes, count)
+        apply_matrix(upstream, lanes, grad, lanes, w1_transposed, count, channels, False)
+        write(grad_a + at, layout, 0, count, upstream, lanes)
 
 
 @kernel
 def _activate_backward(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    scratch: Pointer,
+    share: Share,
     layout: Layout,
-    jobs: int,
     pixels: int,
     y: Pointer,
     affine: Pointer,
@@ -192,44 +169,37 @@ def _activate_backward(
     `through_gates` has for each image a row of ones, and a row of what the gate adds to that gradient.
     """
     lanes, step = layout.lanes, RUN * layout.lanes
-    for share in range(first_share, last_share):
-        unit = scratch + share * BUFFERS * step
-        factors, grad, slopes = unit + step, unit + 2 * step, unit + 3 * step
-        start, stop = share_of(jobs, share, shares)
-        for job in range(start, stop):
-            image, first, count = run_of(job, pixels)
-            at = first * layout.channels
-            read(unit, lanes, y + at, layout, 0, count, False)
-            standardise(unit, factors, layout, count)
-            scale_and_shift(grad, unit, affine, lanes, count)
-            apply_gelu_keeping_slopes(grad, slopes, count * lanes // LANES)
-            read(grad, lanes, grad_y + at, layout, 0, count, False)
-            scale_and_shift(grad, grad, through_gates + image * 2 * lanes, lanes, count)
-            scale_by(grad, slopes, count * lanes // LANES)
-            layer_norm_backward(grad, unit, factors, affine, d_affine + share * 2 * lanes, layout, count)
-            read(grad, lanes, grad_out + at, layout, 0, count, True)
-            write(grad_y + at, layout, 0, count, grad, lanes)
+    unit = share.scratch
+    factors, grad, slopes = unit + step, unit + 2 * step, unit + 3 * step
+    for job in range(share.start, share.stop):
+        image, first, count = run_of(job, pixels)
+        at = first * layout.channels
+        read(unit, lanes, y + at, layout, 0, count, False)
+        standardise(unit, factors, layout, count)
+        scale_and_shift(grad, unit, affine, lanes, count)
+        apply_gelu_keeping_slopes(grad, slopes, count * lanes // LANES)
+        read(grad, lanes, grad_y + at, layout, 0, count, False)
+        scale_and_shift(grad, grad, through_gates + image * 2 * lanes, lanes, count)
+        scale_by(grad, slopes, count * lanes // LANES)
+        layer_norm_backward(grad, unit, factors, affine, d_affine + share.number * 2 * lanes, layout, count)
+        read(grad, lanes, grad_out + at, layout, 0, count, True)
+        write(grad_y + at, layout, 0, count, grad, lanes)
 
 
 class _Call:
     """What the launches of one direction share. They all write to `out`."""
 
     def __init__(self, y: Tensor, scale: Tensor, shift: Tensor, padded: bool) -> None:
-        self.layout, self.pixels, self.out = layout_of(y, padded), y[0, 0].numel(), empty_float_map(y)
+        self.layout, self.pixels, self.out = layout_of(y, padded), y.shape[2:].numel(), empty_float_map(y)
         runs, lanes = -(-self.pixels // RUN), self.layout.lanes
         self.shares, self.sums = share_count(len(y) * runs), self.out.new_empty(len(y), runs, lanes)
-        self.frame = (
-            self.shares,
-            scratch_for(self.shares, BUFFERS * RUN * lanes),
-            self.layout,
-            len(y) * runs,
-        )
         self.maps = dense(y), per_channel(self.layout, torch.stack([scale, shift])), Address(self.out)
         channel = torch.arange(self.layout.channels, device="cpu")
         self.real = channel[channel % LANES < self.layout.per_vector]
 
     def run(self, function: Callable[..., None], *arguments: object) -> None:
-        launch(function, self.shares, *self.frame, self.pixels, *self.maps, *arguments)
+        jobs, scratch = self.sums.shape[:2].numel(), BUFFERS * RUN * self.layout.lanes
+        launch(function, jobs, self.layout, self.pixels, *self.maps, *arguments, scratch=scratch)
 
     def image_sums(self) -> Tensor:
         return self.sums.sum(1)[:, : self.layout.channels]

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.lanes import channels_last, empty_map
+from hsbench.kernels.torch_operators import torch_operator
 
 
-@torch.library.custom_op("hsbench::project", mutates_args=())
+@torch_operator("project")
 def project(x: Tensor, matrix: Tensor, bias: Tensor | None, backend: str) -> Tensor:
     out = empty_map(x, matrix.shape[-2])
     kernels_of(__package__, backend).project(x, matrix, bias, out)
     return out
 
 
-@torch.library.custom_op("hsbench::correlate", mutates_args=())
+@torch_operator("correlate")
 def correlate(a: Tensor, b: Tensor, backend: str) -> Tensor:
     return kernels_of(__package__, backend).correlate(a, b)
 

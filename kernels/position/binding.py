@@ -7,9 +7,10 @@ from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
 from hsbench.kernels.lanes import empty_map
+from hsbench.kernels.torch_operators import torch_operator
 
 
-@torch.library.custom_op("hsbench::norm_and_position", mutates_args=())
+@torch_operator("norm_and_position")
 def norm_and_position(
     x: Tensor,
     scale: Tensor,
@@ -27,7 +28,7 @@ def _(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return empty_map(x), empty_map(x)
 
 
-@torch.library.custom_op("hsbench::norm_and_position_backward", mutates_args=())
+@torch_operator("norm_and_position_backward")
 def _backward_operator(
     grad_normed: Tensor,
     grad_skip: Tensor,

@@ -4,17 +4,18 @@ import torch
 from torch import Tensor
 
 from hsbench.kernels.backend import kernels_of
+from hsbench.kernels.torch_operators import torch_operator
 from hsbench.kernels.tv.reference import empty_field
 
 
-@torch.library.custom_op("hsbench::tv_chambolle", mutates_args=())
+@torch_operator("tv_chambolle")
 def chambolle(image: Tensor, weight: Tensor, updates: int, backend: str) -> Tensor:
     out = _new_image(image)
     kernels_of(__package__, backend).denoise(image, weight, None, out, None, updates)
     return out
 
 
-@torch.library.custom_op("hsbench::tv_fgp", mutates_args=())
+@torch_operator("tv_fgp")
 def fgp(
     image: Tensor, weight: Tensor, dual: Tensor | None, updates: int, backend: str
 ) -> tuple[Tensor, Tensor]:
@@ -23,7 +24,7 @@ def fgp(
     return out, dual_out
 
 
-@torch.library.custom_op("hsbench::tv_total_variation", mutates_args=())
+@torch_operator("tv_total_variation")
 def total_variation(image: Tensor, backend: str) -> Tensor:
     return kernels_of(__package__, backend).total_variation(image)
 

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from hsbench.kernels.numba_arrays import Array, readable, readable_or_empty, writable
-from hsbench.kernels.numba_launch import kernel, launch, piece, share_count
+from hsbench.kernels.numba_launch import Share, kernel, launch, piece
 from hsbench.kernels.numba_vectors import (
     LANES,
-    Address,
     Pointer,
     Vector,
     at_least,
@@ -86,10 +85,7 @@ def _slot(ring: Pointer, slots: int, pitch: int, i: int) -> Pointer:
 
 @kernel
 def _denoise_kernel(
-    first_share: int,
-    last_share: int,
-    shares: int,
-    rings: Pointer,
+    share: Share,
     slots: int,
     pitch: int,
     image: Array,
@@ -102,8 +98,7 @@ def _denoise_kernel(
     """FGP where there is a `dual_out`, else Chambolle. The bands of all samples are planes along one axis."""
     planes, rows, columns = image.shape
     updates, accelerated = len(momenta), dual_out.size > 0
-    ring = rings + first_share * (slots + 1) * LINES * pitch
-    first, last = planes * rows * first_share // shares, planes * rows * last_share // shares
+    ring, first, last = share.scratch, share.start, share.stop
     for plane in range(first // rows, -(-last // rows)):
         start, stop = max(first - plane * rows, 0), min(last - plane * rows, rows)
         top = max(start - updates - 1, 0)
@@ -141,10 +136,10 @@ def _denoise_kernel(
 
 
 @kernel
-def _variation_kernel(first: int, last: int, image: Array, out: Array) -> None:
+def _variation_kernel(share: Share, image: Array, out: Array) -> None:
     """Σ|∇u| of each row."""
     _, rows, columns = image.shape
-    for job in range(first, last):
+    for job in range(share.start, share.stop):
         plane, i = divmod(job, rows)
         row, below = image[plane, i], image[plane, min(i + 1, rows - 1)]
         total = abs(below[columns - 1] - row[columns - 1])
@@ -159,15 +154,14 @@ def denoise(
 ) -> None:
     """FGP where there is a `dual_out`, else Chambolle."""
     rows, columns = image.shape[2:]
-    shares = share_count(image.shape[:3].numel())
     slots, pitch = min(updates + 2, rows), (-(-columns // LANES) + 1) * LANES
-    rings = Address(image.new_zeros(shares, slots + 1, LINES, pitch, dtype=torch.float32))
+    jobs, ring = image.shape[:3].numel(), (slots + 1) * LINES * pitch
     planes = readable(image.flatten(0, 1))
     old, new = (readable_or_empty(None if f is None else f.flatten(1, 2), 4) for f in (dual, dual_out))
     momenta = np.array([*fista_momenta(updates - 1), 0], np.float32)  # with none at the end, u is the result
     with writable(out) as result:
         operands = planes, readable(weight).ravel(), old, momenta, result.reshape(planes.shape), new
-        launch(_denoise_kernel, shares, shares, rings, slots, pitch, *operands)
+        launch(_denoise_kernel, jobs, slots, pitch, *operands, scratch=ring, zeroed=True)
 
 
 def total_variation(image: Tensor) -> Tensor:

@@ -111,7 +111,7 @@ def test_autocast_takes_float32_operands_and_returns_their_gradients(fast_backen
 
 def test_opcheck(fast_backend, fast_device):
     tensors = [tensor.requires_grad_() for tensor in cssa_operands(1, 1, 3, 2, 3, torch.float16, fast_device)]
-    torch.library.opcheck(fused_cssa, (*tensors, 2, False, 3, fast_backend))
+    torch.library.opcheck(fused_cssa.registered, (*tensors, 2, False, 3, fast_backend))
 
 
 def test_compiles_as_one_graph(fast_backend, fast_device):

@@ -174,12 +174,12 @@ def test_compiles_as_one_graph(operator):
 )
 def test_opcheck(name):
     tensors = [x.requires_grad_() for x in operands(globals()[name], 1, 3, 2, 5)]
-    arguments = {"conv3x3": (*tensors, 1), "project": tensors, "correlate": tensors}.get(name, (tensors,))
+    arguments = (*tensors, 1) if name == "conv3x3" else tensors
     torch.library.opcheck(getattr(torch.ops.hsbench, name), (*arguments, "numba"))
 
 
-def gelu_kernel(first, last, x, values, slopes):
-    for at in range(first * LANES, last * LANES, LANES):
+def gelu_kernel(share, x, values, slopes):
+    for at in range(share.start * LANES, share.stop * LANES, LANES):
         value, slope = gelu_and_slope(load(x + at))
         store(values + at, value)
         store(slopes + at, slope)
@@ -194,9 +194,9 @@ def test_gelu_is_the_erf_form_to_float32_precision():
     assert (slope - torch.autograd.grad(exact.sum(), exact_x)[0]).abs().max() < 1e-6
 
 
-def note_first_job(first, last, firsts, extra):
-    for job in range(first, last):
-        firsts[job] = first + np.empty(extra).size
+def note_first_job(share, firsts, extra):
+    for job in range(share.start, share.stop):
+        firsts[job] = share.start + np.empty(extra).size
 
 
 def test_each_of_torchs_threads_takes_a_run_of_jobs_and_errors_come_back():
