@@ -1,5 +1,7 @@
 """Layers and checks that several baselines share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,6 +16,11 @@ from hsbench.kernels.nn import Conv2d
 def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = True, groups: int = 1) -> nn.Conv2d:
     """A zero-padded convolution that keeps the image's size."""
     return Conv2d(inputs, outputs, size, padding=size // 2, bias=bias, groups=groups)
+
+
+def cosines(bands: int, count: int) -> Tensor:
+    """bands × count: the smoothest spectra."""
+    return torch.cos((torch.arange(bands)[:, None] + 0.5) * torch.arange(count) * (math.pi / bands))
 
 
 def unit_length(x: Tensor, dim: int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from hsbench.kernels import devices
 from hsbench.kernels.devices import INTERPRETED
@@ -99,8 +99,12 @@ def _triton_obstacle(device: torch.device) -> str:
 
 def _is_transformed(args: tuple[Any, ...]) -> bool:
     """Under `torch.func` or forward-mode differentiation, which only plain PyTorch supports."""
-    return not torch.compiler.is_compiling() and any(
-        torch.func.debug_unwrap(x, recurse=False) is not x or unpack_dual(x).tangent is not None
+    if torch.compiler.is_compiling() or not (
+        torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    ):
+        return False
+    return any(
+        torch.func.debug_unwrap(x, recurse=False) is not x or forward_ad.unpack_dual(x).tangent is not None
         for x in args
         if isinstance(x, Tensor)
     )
@@ -181,6 +185,7 @@ def checking_named_backends() -> Iterator[None]:
         _thread.checks_named_backends = previous
 
 
+@cache
 def kernels_of(package: str | None, backend: str) -> Any:
     """An operator's `triton_kernels` or `numba_kernels`, imported on first use: each library loads slowly."""
     return import_module(f"{package}.{backend}_kernels")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
@@ -118,7 +119,6 @@ def _call_in_parallel(typing: Any, parallel_for: Any, function: Any, plan: Any, 
     return types.boolean(types.int64, types.int64, plan, arguments), emit
 
 
-@kernel
 def _run(parallel_for: int, function: int, plan: tuple[Any, ...], arguments: tuple[Any, ...]) -> bool:
     """`plan` is the number of shares and of jobs, the size of a share's scratch memory, and all of it."""
     return _call_in_parallel(parallel_for, function, plan, arguments)
@@ -132,7 +132,10 @@ def _launcher(function: Any, arguments: tuple[Any, ...]) -> Callable[..., bool]:
     assert compiled.signature.return_type == types.none
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     own_kinds = types.int64, types.int64, types.Tuple(_SHARE.types), types.Tuple(kinds)
-    return partial(cast(Any, _run).compile(own_kinds), _PARALLEL_FOR, address)
+    # Each kernel gets its own copy, and so its own files in the cache: Numba does not lock a shared index.
+    run = FunctionType(_run.__code__, globals())
+    run.__qualname__ = f"run.{function.__module__}.{function.__name__}"
+    return partial(cast(Any, kernel(run)).compile(own_kinds), _PARALLEL_FOR, address)
 
 
 _launchers: dict[tuple[Any, ...], Callable[..., bool]] = {}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hsbench.kernels.numba_launch import piece
 from hsbench.kernels.numba_vectors import (
+    BLOCK,
     LANES,
     TILE_ROWS,
     Pointer,
@@ -17,9 +18,10 @@ from hsbench.kernels.numba_vectors import (
     load,
     multiply_tile,
     store,
+    transpose_block,
 )
+from hsbench.kernels.operands import LOG2_E
 
-LOG2_E = math.log2(math.e)
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a whole number, plus the exponent's bias, in the lowest bits
 
 
@@ -46,6 +48,20 @@ def multiply(
 
 
 @piece
+def transpose(out: Pointer, out_pitch: int, source: Pointer, pitch: int, rows: int, columns: int) -> None:
+    """`source` is rows × columns. The last block along each axis overlaps the one before it."""
+    if min(rows, columns) < BLOCK:
+        for row in range(rows):
+            for column in range(columns):
+                out[column * out_pitch + row] = source[row * pitch + column]
+        return
+    for row in range(0, rows, BLOCK):
+        for column in range(0, columns, BLOCK):
+            i, j = min(row, rows - BLOCK), min(column, columns - BLOCK)
+            transpose_block(out + (j * out_pitch + i), out_pitch, source + (i * pitch + j), pitch)
+
+
+@piece
 def exp2(x: Vector) -> Vector:
     """2^x for x up to 127, to 2e-7 of itself: a power of two times a fitted polynomial of the remainder."""
     x = at_least(x, -100)
@@ -53,6 +69,13 @@ def exp2(x: Vector) -> Vector:
     r = x - (rounded - _ROUNDER)
     high = 0.0555071328 + r * (0.0096755423 + r * 0.00132764731)
     return as_exponent(rounded) * (1.00000007 + r * (0.693146967 + r * (0.240221197 + r * high)))
+
+
+@piece
+def exp_of_cosine(x: Vector) -> Vector:
+    """e^x for x from −1 to 1, to 2e-7 of itself, as a fitted polynomial."""
+    high = 0.0416390674 + x * (0.00834869501 + x * (0.00143653763 + x * 0.000192971276))
+    return 0.999999881 + x * (1.00000105 + x * (0.500004857 + x * (0.166658251 + x * high)))
 
 
 @piece

@@ -29,6 +29,7 @@ from numba.extending import (
 from torch import Tensor
 
 LANES = 32
+BLOCK = 8  # side of a square that is transposed at once
 Vector: TypeAlias = Any  # these two exist only inside kernels
 Pointer: TypeAlias = Any
 
@@ -252,3 +253,31 @@ def multiply_tile(
 
     pitches = types.UniTuple(types.int64, 4)
     return types.none(out, pitches, a, b, types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
+def transpose_block(typing: Any, out: Any, out_pitch: Any, source: Any, pitch: Any) -> Any:
+    """Of BLOCK × BLOCK values, within registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        out, out_pitch, source, pitch = values
+
+        def row_of(pointer: Any, pitch: Any, row: int) -> Any:
+            return builder.gep(pointer, [builder.mul(_INDEX(row), pitch)])
+
+        rows = [
+            _load(builder, row_of(source, pitch, i), ir.VectorType(ir.FloatType(), BLOCK))
+            for i in range(BLOCK)
+        ]
+        for bit in (1, 2, 4):  # each swaps one bit of the row's index with that of the column's
+            low = [j + BLOCK - bit if j & bit else j for j in range(BLOCK)]
+            orders = [ir.VectorType(ir.IntType(32), BLOCK)([j + shift for j in low]) for shift in (0, bit)]
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], orders[bool(i & bit)])
+                for i in range(BLOCK)
+            ]
+        for i, row in enumerate(rows):
+            _store(builder, row_of(out, out_pitch, i), row)
+        return context.get_dummy_value()
+
+    return types.none(out, types.int64, source, types.int64), emit

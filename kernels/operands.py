@@ -1,9 +1,13 @@
-"""Checks and conversions of the arguments that the CASSI and TV operators share."""
+"""Constants, checks and conversions that the operators share."""
 
+import math
 from numbers import Integral
 
 import torch
 from torch import Tensor
+
+NORM_FLOOR = 1e-12  # the least norm that a channel is divided by
+LOG2_E = math.log2(math.e)
 
 
 def widen(tensor: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def _offsets(shifted_mask: Tensor, level: int, operator: Cassi) -> Tensor:
     return (operator.step * channels // 4**level).clamp(max=shifted_mask.shape[3] - columns)
 
 
-_register = partial(register_model, task="cassi", recipe=RECIPE)
+_register = partial(register_model, task="cassi", recipe=RECIPE, fused=True)
 
 
 @_register(title="MST-S")

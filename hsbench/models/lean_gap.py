@@ -8,7 +8,6 @@ is k times as bright gives a cube that is k times as bright.
 Feature maps are batch × rows × columns × channels.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hsbench.baselines.layers import conv, pad_capture
+from hsbench.baselines.layers import conv, cosines, pad_capture
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi
 from hsbench.kernels.operands import widen
@@ -77,11 +76,6 @@ def _box_mean(x: Tensor, side: int) -> Tensor:
     return F.conv2d(x, box, padding=side // 2, groups=len(box))
 
 
-def _cosines(bands: int, count: int) -> Tensor:
-    """bands × count: the smoothest spectra."""
-    return torch.cos((torch.arange(bands)[:, None] + 0.5) * torch.arange(count) * (math.pi / bands))
-
-
 def _coefficients(cube: Tensor, spectra: Tensor) -> Tensor:
     """batch × rows × columns × coefficients. The product is several times slower the other way round."""
     return (spectra.T.expand(len(cube), -1, -1) @ cube.flatten(2)).mT.unflatten(1, cube.shape[2:])
@@ -124,8 +118,8 @@ class Stage(nn.Module):
         super().__init__()
         self.doubt = nn.Linear(width, 4)  # for each pixel of a 2×2 block
         self.doubt.weight.data *= 0.1
-        self.pattern_spectra = nn.Parameter(_cosines(bands, RANK) / 2)
-        self.open_spectra = nn.Parameter(_cosines(bands, OPEN_RANK))
+        self.pattern_spectra = nn.Parameter(cosines(bands, RANK) / 2)
+        self.open_spectra = nn.Parameter(cosines(bands, OPEN_RANK))
         # The first features begin as the coefficients, and this layer as a step of gradient descent on them.
         descent = torch.eye(width, 4 * RANK) / 2
         by_pixel = F.pad(descent.unflatten(1, (4, RANK)) / 2, (0, OPEN_RANK)).flatten(1)
@@ -163,7 +157,7 @@ class LeanGap(nn.Module):
             raise InputError(
                 f"lean_gap needs at least 1 stage and a width of {4 * RANK}, not {stages} and {width}."
             )
-        self.spectra = nn.Parameter(_cosines(bands, RANK))
+        self.spectra = nn.Parameter(cosines(bands, RANK))
         self.begin = _linear(torch.eye(width, 4 * RANK), 0.1)
         self.read = _linear(torch.eye(4 * RANK, width), 0.1)
         self.stages = nn.ModuleList(Stage(bands, width) for _ in range(stages))

@@ -5,11 +5,13 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from hsbench.baselines.layers import cosines
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi
 from hsbench.kernels.branches import MOST_BRANCHES
-from hsbench.models.rdfnet_blocks import WIDTH, DynamicBlock, ReleasedBlock, Terms, conv3x3
+from hsbench.models.rdfnet_blocks import WIDTH, Branch, DynamicBlock, ReleasedBlock, Terms, conv3x3
 from hsbench.models.registry import Recipe, register_model
 
 # 3,000 epochs of 1,000 crops.
@@ -37,6 +39,20 @@ class Phase(nn.Module):
 
     def transform(self, f: Tensor, terms: list[Terms] | None) -> Tensor:
         raise NotImplementedError
+
+    def start_as_smoothing(self) -> None:
+        """Carry each cosine of the spectrum through the ReLUs as a pair of opposite channels, and damp it."""
+        bands, pairs = self.conv0.in_channels, torch.cat([torch.eye(WIDTH // 2), -torch.eye(WIDTH // 2)])
+        count = min(bands, WIDTH // 2)
+        analysis = pairs[:, :count] @ F.normalize(cosines(bands, count), dim=0).T
+        damping = 0.8 * (torch.arange(WIDTH) % (WIDTH // 2) / 6).clamp(max=1)  # none of the mean
+        starts = [(self.conv0, analysis), (self.conv6, -analysis.T * damping)]
+        for branch in (module for module in self.modules() if isinstance(module, Branch)):
+            starts += [(layer, torch.eye(WIDTH)) for layer in (branch.conv11, branch.conv13)]
+            starts += [(layer, 0.7 * pairs @ pairs.T) for layer in (branch.conv12, branch.conv14)]
+        for layer, centre in starts:
+            layer.weight.mul_(0.1 if layer is self.conv6 else 0.2)[:, :, 1, 1] += centre.to(layer.weight)
+            cast(Tensor, layer.bias).zero_()
 
     def forward(self, r: Tensor, terms: list[Terms] | None) -> Tensor:
         device = r.device.type
@@ -85,12 +101,12 @@ class UnrolledFista(nn.Module):
 
     @torch.no_grad()
     def quick_start(self) -> None:
-        """Start near plain gradient descent. From the paper's weights, the first steps only undo noise."""
-        for phase in cast(Sequence[Phase], self.phase_list):
-            phase.conv6.weight /= 10
-            cast(Tensor, phase.conv6.bias).zero_()
-            if isinstance(phase.t, Tensor):
+        """Start as gradient descent that smooths the spectra. The paper's weights let hardly any signal through."""
+        for index, phase in enumerate(cast(Sequence[Phase], self.phase_list)):
+            phase.start_as_smoothing()
+            if isinstance(phase.t, Tensor) and isinstance(phase.lambdaStep, Tensor):
                 phase.t.zero_()
+                phase.lambdaStep.fill_(2.0 if index else 0.5)  # the first residual is far the largest
 
     def training_loss(
         self, inputs: tuple[Tensor, Cassi], target: Tensor, criterion: Callable[[Tensor, Tensor], Tensor]

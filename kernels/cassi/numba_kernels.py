@@ -5,12 +5,24 @@ mask and detector stay in the cache. In a step, so do their bands between Φ and
 """
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from hsbench.kernels.numba_arrays import Array, readable, readable_or_empty, writable
 from hsbench.kernels.numba_launch import Share, kernel, launch, piece
+from hsbench.kernels.numba_vectors import (
+    LANES,
+    Address,
+    Pointer,
+    Vector,
+    broadcast,
+    load,
+    load_first,
+    store,
+    store_first,
+)
 
 STRIP_VALUES = 2**13  # in one band of a strip. Shorter strips stay in a nearer cache, but are slower to fetch
 # Φᵀ fills this many bands together. More would reuse a row of the mask more often, but the system clears each
@@ -18,142 +30,189 @@ STRIP_VALUES = 2**13  # in one band of a strip. Shorter strips stay in a nearer 
 BANDS_AT_ONCE = 4
 
 
-@piece
-def _strips(share: Share, rows: int, height: int) -> Iterator[tuple[int, int, int]]:
-    """A share as strips of up to `height` rows: each one's sample, first row and number of rows."""
-    first, last = share.start, share.stop
-    while first < last:
-        sample, top = divmod(first, rows)
-        count = min(height, rows - top, last - first)
-        yield sample, top, count
-        first += count
+class Sizes(NamedTuple):
+    bands: int
+    rows: int
+    columns: int
+    step: int
+    width: int  # of the detector
+    strip: int  # its most rows
+
+
+class Planes(NamedTuple):
+    """Contiguous images, by sample and band. A stride of 0 makes one serve all."""
+
+    values: Pointer
+    sample_stride: int
+    band_stride: int
+
+
+class Iterate(NamedTuple):
+    """z = x + momentum·(x − previous), from as many of the two cubes as there are. With none, z is 0."""
+
+    cubes: int
+    x: Planes
+    previous: Planes
+    momentum: Planes
 
 
 @piece
-def _plane(cube: Array, sample: int, band: int) -> Array:
-    """An axis of length 1 serves every sample or band."""
-    return cube[min(sample, cube.shape[0] - 1), min(band, cube.shape[1] - 1)]
+def _at(planes: Planes, sample: int, band: int) -> Pointer:
+    return planes.values + (sample * planes.sample_stride + band * planes.band_stride)
 
 
 @piece
-def _project(out: Array, x: Array, mask: Array, shift: int) -> None:
-    """Add one band's light to the rows of the detector in `out`."""
-    for i in range(len(out)):
-        window = out[i, shift:]
-        for j in range(mask.shape[1]):
-            window[j] += mask[i, j] * x[i, j]
+def _some(values: Pointer, count: int) -> Vector:
+    return load(values) if count >= LANES else load_first(values, count)
 
 
-@kernel
-def _forward_kernel(
-    share: Share, height: int, cube: Array, mask: Array, out: Array, bands: int, step: int
+@piece
+def _keep(out: Pointer, values: Vector, count: int) -> None:
+    if count >= LANES:
+        store(out, values)
+    else:
+        store_first(out, values, count)
+
+
+@piece
+def _row_of(z: Iterate, sample: int, band: int, start: int) -> tuple[Pointer, Pointer, float]:
+    return (
+        _at(z.x, sample, band) + start,
+        _at(z.previous, sample, band) + start,
+        _at(z.momentum, sample, 0)[0],
+    )
+
+
+@piece
+def _extrapolated(z: Iterate, row: tuple[Pointer, Pointer, float], column: int, count: int) -> Vector:
+    x, previous, momentum = row
+    now = _some(x + column, count)
+    return now + momentum * (now - _some(previous + column, count)) if z.cubes == 2 else now
+
+
+@piece
+def _project(out: Pointer, sizes: Sizes, z: Iterate, mask: Planes, sample: int, top: int, rows: int) -> None:
+    """Some rows of Φz."""
+    for at in range(rows * sizes.width):
+        out[at] = 0
+    for band in range(sizes.bands):
+        for i in range(rows):
+            start, window = (top + i) * sizes.columns, out + (i * sizes.width + sizes.step * band)
+            row, m = _row_of(z, sample, band, start), _at(mask, sample, band) + start
+            for j in range(0, sizes.columns, LANES):
+                count = sizes.columns - j
+                light = _some(m + j, count) * _extrapolated(z, row, j, count)
+                _keep(window + j, _some(window + j, count) + light, count)
+
+
+@piece
+def _spread(
+    out: Pointer, sizes: Sizes, z: Iterate, mask: Planes, y: Pointer, sample: int, band: int, i: int
 ) -> None:
-    for sample, top, count in _strips(share, out.shape[1], height):
-        detector = out[sample, top : top + count]
-        detector.fill(0)
-        for band in range(bands):
-            _project(
-                detector, _plane(cube, sample, band)[top:], _plane(mask, sample, band)[top:], step * band
-            )
+    """One row of one band of z + Φᵀy, from that row of the detector."""
+    start, window = i * sizes.columns, y + sizes.step * band
+    target = out + ((sample * sizes.bands + band) * sizes.rows * sizes.columns + start)
+    row, m = _row_of(z, sample, band, start), _at(mask, sample, band) + start
+    for j in range(0, sizes.columns, LANES):
+        count = sizes.columns - j
+        base = _extrapolated(z, row, j, count) if z.cubes else broadcast(0)
+        _keep(target + j, base + _some(m + j, count) * _some(window + j, count), count)
+
+
+@piece
+def _strips(share: Share, sizes: Sizes) -> Iterator[tuple[int, int, int, int]]:
+    """Each one's sample, first row, number of rows, and offset in a measurement."""
+    first = share.start
+    while first < share.stop:
+        sample, top = divmod(first, sizes.rows)
+        rows = min(sizes.strip, sizes.rows - top, share.stop - first)
+        yield sample, top, rows, first * sizes.width
+        first += rows
 
 
 @kernel
-def _adjoint_kernel(share: Share, y: Array, mask: Array, out: Array, step: int) -> None:
+def _forward(share: Share, sizes: Sizes, cube: Planes, mask: Planes, out: Pointer) -> None:
+    for sample, top, rows, start in _strips(share, sizes):
+        _project(out + start, sizes, Iterate(1, cube, cube, cube), mask, sample, top, rows)
+
+
+@kernel
+def _adjoint(share: Share, sizes: Sizes, mask: Planes, y: Pointer, out: Pointer) -> None:
     """Here a job is one row in a few bands."""
-    _, bands, rows, columns = out.shape
     for job in range(share.start, share.stop):
-        place, i = divmod(job, rows)
-        sample, group = divmod(place, -(-bands // BANDS_AT_ONCE))
-        for band in range(group * BANDS_AT_ONCE, min((group + 1) * BANDS_AT_ONCE, bands)):
-            m = mask[min(sample, mask.shape[0] - 1), min(band, mask.shape[1] - 1), i]
-            row, window = out[sample, band, i], y[sample, i, step * band :]
-            for j in range(columns):
-                row[j] = m[j] * window[j]
+        place, i = divmod(job, sizes.rows)
+        sample, group = divmod(place, -(-sizes.bands // BANDS_AT_ONCE))
+        light = y + (sample * sizes.rows + i) * sizes.width
+        for band in range(group * BANDS_AT_ONCE, min((group + 1) * BANDS_AT_ONCE, sizes.bands)):
+            _spread(out, sizes, Iterate(0, mask, mask, mask), mask, light, sample, band, i)
 
 
 @kernel
-def _step_kernel(
+def _step(
     share: Share,
-    height: int,
-    x: Array,
-    previous: Array,
-    y: Array,
-    accumulator: Array,
-    mask: Array,
-    rho: Array,
-    momentum: Array,
-    out: Array,
-    accumulated: Array,
-    step: int,
+    sizes: Sizes,
+    z: Iterate,
+    mask: Planes,
+    rho: Planes,
+    detectors: int,
+    y: Pointer,
+    accumulator: Pointer,
+    accumulated: Pointer,
+    out: Pointer,
 ) -> None:
-    """z + ρΦᵀe, where e is y − Φz, or with an accumulator GAP's (b + y − 2Φz)/D₁."""
-    _, bands, rows, columns = x.shape
-    width = columns + step * (bands - 1)
-    extrapolated = np.empty((bands if previous.size else 0, height, columns), np.float32)
-    detectors = np.empty((3, height, width), np.float32)
-    for sample, top, count in _strips(share, rows, height):
-        projected, diagonal, correction = detectors[0, :count], detectors[1, :count], detectors[2, :count]
-        detectors[:2].fill(0)
-        for band in range(bands):
-            z, m = x[sample, band, top:], _plane(mask, sample, band)[top:]
-            if previous.size:
-                now, before, z = z, previous[sample, band, top:], extrapolated[band]
-                reach = _plane(momentum, sample, 0)[0, 0]
-                for i in range(count):
-                    for j in range(columns):
-                        z[i, j] = now[i, j] + reach * (now[i, j] - before[i, j])
-            _project(projected, z, m, step * band)
-            if accumulator.size:
-                _project(diagonal, m, m, step * band)
-
-        rate = _plane(rho, sample, 0)[0, 0]
-        for i in range(count):
-            for j in range(width):
-                error = y[sample, top + i, j] - projected[i, j] if y.size else -projected[i, j]
-                if accumulator.size:
-                    error += accumulator[sample, top + i, j]
-                    accumulated[sample, top + i, j] = error
-                    error = (error - projected[i, j]) / (diagonal[i, j] if diagonal[i, j] else np.float32(1))
-                correction[i, j] = rate * error
-
-        for band in range(bands):
-            z = extrapolated[band] if previous.size else x[sample, band, top:]
-            m, plane = _plane(mask, sample, band)[top:], out[sample, band, top:]
-            for i in range(count):
-                window = correction[i, step * band :]
-                for j in range(columns):
-                    plane[i, j] = z[i, j] + m[i, j] * window[j]
+    """z + ρΦᵀe. With no `detectors` e is −Φz, with y alone y − Φz, and with three GAP's (b + y − 2Φz)/D₁."""
+    light, diagonal = share.scratch, share.scratch + sizes.strip * sizes.width
+    for sample, top, rows, start in _strips(share, sizes):
+        _project(light, sizes, z, mask, sample, top, rows)
+        if detectors == 3:
+            _project(diagonal, sizes, Iterate(1, mask, mask, mask), mask, sample, top, rows)
+        rate = _at(rho, sample, 0)[0]
+        for at in range(rows * sizes.width):
+            error = y[start + at] - light[at] if detectors else -light[at]
+            if detectors == 3:
+                error += accumulator[start + at]
+                accumulated[start + at] = error
+                error = (error - light[at]) / (diagonal[at] or np.float32(1))
+            light[at] = rate * error
+        for band in range(sizes.bands):
+            for i in range(rows):
+                _spread(out, sizes, z, mask, light + i * sizes.width, sample, band, top + i)
 
 
-def _height(cube: Tensor) -> int:
-    return min(cube.shape[2], -(-STRIP_VALUES // cube.shape[3]))
+def _planes(cube: Tensor) -> Planes:
+    if not cube.is_contiguous():  # an expanded axis shrinks back to length 1, which spares a copy
+        cube = cube[tuple(slice(None if stride else 1) for stride in cube.stride()[:2])].contiguous()
+    batch, bands, rows, columns = cube.shape
+    return Planes(Address(cube.float()), (batch > 1) * bands * rows * columns, (bands > 1) * rows * columns)
 
 
-def _planes(cube: Tensor) -> Array:
-    """For `_plane`: an expanded axis shrinks back to length 1, which spares a copy."""
-    for axis in (0, 1):
-        if cube.stride(axis) == 0 and cube.shape[axis] > 1:
-            cube = cube.narrow(axis, 0, 1)
-    return readable(cube)
+def _dense(y: Tensor) -> Address:
+    return Address(y.float().contiguous())
+
+
+def _sizes(cube: Tensor, step: int) -> Sizes:
+    _, bands, rows, columns = cube.shape
+    return Sizes(
+        bands, rows, columns, step, columns + step * (bands - 1), min(rows, -(-STRIP_VALUES // columns))
+    )
+
+
+def _write(function: Any, jobs: int, out: Tensor, *arguments: object, scratch: int = 0) -> None:
+    """The kernel's last argument is its result, in float32."""
+    wide = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
+    launch(function, jobs, *arguments, Address(wide), scratch=scratch)
+    if wide is not out:
+        out.copy_(wide)
 
 
 def forward(cube: Tensor, mask: Tensor, out: Tensor, step: int) -> None:
-    (batch, bands, rows, _), height = cube.shape, _height(cube)
-    with writable(out) as result:
-        launch(_forward_kernel, batch * rows, height, _planes(cube), _planes(mask), result, bands, step)
+    _write(_forward, out.shape[:2].numel(), out, _sizes(cube, step), _planes(cube), _planes(mask))
 
 
 def adjoint(y: Tensor, mask: Tensor, out: Tensor, step: int) -> None:
-    batch, bands, rows, _ = out.shape
-    with writable(out) as result:
-        launch(
-            _adjoint_kernel,
-            batch * -(-bands // BANDS_AT_ONCE) * rows,
-            readable(y),
-            _planes(mask),
-            result,
-            step,
-        )
+    sizes = _sizes(out, step)
+    jobs = out.shape[0] * -(-sizes.bands // BANDS_AT_ONCE) * sizes.rows
+    _write(_adjoint, jobs, out, sizes, _planes(mask), _dense(y))
 
 
 def descend(
@@ -168,17 +227,11 @@ def descend(
     accumulated: Tensor | None,
     step: int,
 ) -> None:
-    with writable(out) as result:
-        launch(
-            _step_kernel,
-            x.shape[0] * x.shape[2],
-            _height(x) if previous is None else -(-_height(x) // 8),  # the extrapolated bands are held too
-            *(readable(x), readable_or_empty(previous, 4), readable_or_empty(y, 3)),
-            *(
-                readable_or_empty(accumulator, 3),
-                _planes(mask),
-                readable(rho),
-                readable_or_empty(momentum, 4),
-            ),
-            *(result, readable_or_empty(accumulated, 3), step),
-        )
+    sizes, now, masks = _sizes(x, step), _planes(x), _planes(mask)
+    z = Iterate(1, now, now, now)
+    if previous is not None and momentum is not None:
+        z = Iterate(2, now, _planes(previous), _planes(momentum))
+    given = [_dense(each) for each in (y, accumulator, accumulated) if each is not None]
+    detectors = (*given, now.values, now.values, now.values)[:3]  # the stand-ins are never read
+    arguments = sizes, z, masks, _planes(rho), len(given), *detectors
+    _write(_step, x.shape[0] * sizes.rows, out, *arguments, scratch=2 * sizes.strip * sizes.width)

@@ -5,10 +5,9 @@ indexed [b, a], where the softmax runs over Q's channel b, so that its sums are 
 """
 
 from hsbench.kernels.cssa.numba_windows import TILE, Heads
-from hsbench.kernels.cssa.reference import NORM_FLOOR
 from hsbench.kernels.cssa.windows import TAPS
 from hsbench.kernels.numba_launch import piece
-from hsbench.kernels.numba_math import LOG2_E, exp2, multiply
+from hsbench.kernels.numba_math import exp2, exp_of_cosine, multiply, transpose
 from hsbench.kernels.numba_vectors import (
     LANES,
     Pointer,
@@ -21,6 +20,7 @@ from hsbench.kernels.numba_vectors import (
     store,
     where_positive,
 )
+from hsbench.kernels.operands import LOG2_E, NORM_FLOOR
 
 K, V, TAP_RECORD = LANES, 2 * LANES, 3 * LANES  # offsets within a tap, after Q
 RECORD = TAPS * TAP_RECORD
@@ -56,16 +56,20 @@ def _normalise(taps: Pointer) -> Vector:
 def _exponentiate(numerators: Pointer, record: Pointer, alpha: float, heads: Heads) -> Vector:
     """From normalised Q and K to the softmax's numerators. Returns its denominators."""
     multiply(numerators, LANES, record, 1, TAP_RECORD, record + K, TAP_RECORD, heads.size, TAPS, False)
-    scale, largest = broadcast(LOG2_E), broadcast(0)  # cosines cannot overflow
-    if heads.alpha_first:
-        scale *= alpha
-        largest = load(numerators) * scale
-        for b in range(heads.size):
-            largest = at_least(load(numerators + b * LANES) * scale, largest)
-    total = broadcast(0)
-    for b in range(heads.size):
-        power = exp2(load(numerators + b * LANES) * scale - largest)
-        store(numerators + b * LANES, power)
+    total, rows = broadcast(0), range(0, heads.size * LANES, LANES)
+    if not heads.alpha_first:
+        for row in rows:
+            power = exp_of_cosine(load(numerators + row))
+            store(numerators + row, power)
+            total += power
+        return total
+    scale = broadcast(LOG2_E * alpha)
+    largest = load(numerators) * scale
+    for row in rows:
+        largest = at_least(load(numerators + row) * scale, largest)
+    for row in rows:
+        power = exp2(load(numerators + row) * scale - largest)
+        store(numerators + row, power)
         total += power
     return total
 
@@ -78,13 +82,6 @@ def attend(record: Pointer, matrix: Pointer, alpha: float, heads: Heads) -> None
     total = _exponentiate(matrix, record, alpha, heads)
     multiply(record, TAP_RECORD, record + V, TAP_RECORD, 1, matrix, LANES, TAPS, heads.size, False)
     _scale_taps(record, keep_first((1 if heads.alpha_first else alpha) / total, heads.size))
-
-
-@piece
-def _transpose(out: Pointer, matrix: Pointer, size: int) -> None:
-    for row in range(size):
-        for column in range(LANES):
-            out[column * LANES + row] = matrix[row * LANES + column]
 
 
 @piece
@@ -122,11 +119,11 @@ def attend_backward(
     for row in range(0, heads.size * LANES, LANES):
         store(d_logits + row, load(attention + row) * (load(d_logits + row) - mean))
 
-    _transpose(transposed, attention, heads.size)
+    transpose(transposed, LANES, attention, LANES, heads.size, LANES)
     multiply(record + V, TAP_RECORD, grad, pitch, 1, transposed, LANES, TAPS, heads.size, False)
     if not heads.alpha_first:
         _scale_taps(record + V, broadcast(alpha))
-    _transpose(transposed, d_logits, heads.size)
+    transpose(transposed, LANES, d_logits, LANES, heads.size, LANES)
     multiply(dq, LANES, record + K, TAP_RECORD, 1, transposed, LANES, TAPS, heads.size, False)
     multiply(dk, LANES, record, TAP_RECORD, 1, d_logits, LANES, TAPS, heads.size, False)
     along = _through_norm(record, dq, q_factor, alpha)

@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hsbench.kernels.cssa.numba_attention import MATRIX, RECORD, TAP_RECORD, attend, attend_backward, project
-from hsbench.kernels.cssa.numba_windows import TILE, Heads, Pass, Strides, fold, gather, locate
+from hsbench.kernels.cssa.numba_windows import TILE, Heads, Map, Pass, close_tile, fold, gather, open_tile
 from hsbench.kernels.cssa.windows import TAPS, Options, memory_format, window_count
 from hsbench.kernels.numba_launch import Share, kernel, launch, share_count
 from hsbench.kernels.numba_math import multiply
 from hsbench.kernels.numba_vectors import LANES, Address, Pointer, broadcast, lane_sum
 
-WORKSPACE = TILE * RECORD + 4 * MATRIX  # of one share, before its taps
+WORKSPACE = TILE * RECORD + 4 * MATRIX  # of one share, between its strip and its taps
 
 
 def _pitch(heads: Heads) -> int:
@@ -28,27 +28,25 @@ def _forward(
     where: Pass,
     heads: Heads,
     pitch: int,
-    x: Pointer,
-    x_strides: Strides,
+    x: Map,
     weights: Pointer,
     alpha: Pointer,
-    out: Pointer,
-    out_strides: Strides,
+    out: Map,
 ) -> None:
     channels, places = heads.number * heads.size, np.empty((TAPS, TILE), np.int64)
-    records = share.scratch
+    strip, records = share.scratch, share.scratch + TAPS * TILE * pitch
     matrix, taps = records + TILE * RECORD, records + WORKSPACE
     start, stop = share.start * where.columns, share.stop * where.columns
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
-        locate(places, x_strides, where, first, count)
-        gather(taps, pitch, x, x_strides[1], places, count, heads)
-        locate(places, out_strides, where, first, count)
+        gather(taps, pitch, open_tile(places, strip, x, where, first, count), places, count, heads)
+        pixels = open_tile(places, strip, out, where, first, count)
         for head in range(heads.number):
             project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
             for window in range(count):
                 attend(records + window * RECORD, matrix, alpha[head], heads)
-            fold(out, out_strides[1], places, count, heads, head, records, TAP_RECORD, RECORD)
+            fold(pixels + head * heads.lanes, heads.lanes, places, count, records, TAP_RECORD, RECORD)
+        close_tile(places, strip, out, where, first, count)
 
 
 @kernel
@@ -57,14 +55,11 @@ def _backward(
     where: Pass,
     heads: Heads,
     pitch: int,
-    x: Pointer,
-    x_strides: Strides,
+    x: Map,
     weights: Pointer,
     alpha: Pointer,
-    dx: Pointer,
-    dx_strides: Strides,
-    grad: Pointer,
-    grad_strides: Strides,
+    dx: Map,
+    grad: Map,
     transposed: Pointer,
     d_weights: Pointer,
     d_alpha: Pointer,
@@ -72,16 +67,14 @@ def _backward(
     """The attention is recomputed from x. Each share sums the parameters' gradients on its own."""
     channels, places = heads.number * heads.size, np.empty((TAPS, TILE), np.int64)
     tap_pitch = TILE * pitch
-    records = share.scratch
+    strip, records = share.scratch, share.scratch + TAPS * TILE * pitch
     matrices, taps = records + TILE * RECORD, records + WORKSPACE
     grads, d_taps = taps + TAPS * tap_pitch, taps + 2 * TAPS * tap_pitch
     start, stop = share.start * where.columns, share.stop * where.columns
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
-        locate(places, x_strides, where, first, count)
-        gather(taps, pitch, x, x_strides[1], places, count, heads)
-        locate(places, grad_strides, where, first, count)
-        gather(grads, pitch, grad, grad_strides[1], places, count, heads)
+        gather(taps, pitch, open_tile(places, strip, x, where, first, count), places, count, heads)
+        gather(grads, pitch, open_tile(places, strip, grad, where, first, count), places, count, heads)
         for head in range(heads.number):
             project(records, taps, pitch, weights + head * RECORD * channels, count, channels)
             terms = broadcast(0)
@@ -102,9 +95,18 @@ def _backward(
                     total = d_taps + (tap * tap_pitch + source * LANES)
                     matrix = transposed + ((head * TAPS + tap) * heads.number + source) * 3 * MATRIX
                     multiply(total, pitch, parts, RECORD, 1, matrix, LANES, count, TAP_RECORD, head > 0)
-        locate(places, dx_strides, where, first, count)
+        pixels = open_tile(places, strip, dx, where, first, count)
         for head in range(heads.number):
-            fold(dx, dx_strides[1], places, count, heads, head, d_taps + head * LANES, tap_pitch, pitch)
+            fold(
+                pixels + head * heads.lanes,
+                heads.lanes,
+                places,
+                count,
+                d_taps + head * LANES,
+                tap_pitch,
+                pitch,
+            )
+        close_tile(places, strip, dx, where, first, count)
 
 
 def _passes(x: Tensor, stride: int) -> Iterator[Pass]:
@@ -120,9 +122,9 @@ def _real_blocks(matrices: Tensor, heads: Heads) -> Tensor:
     return blocks[:, :, :, : heads.size, :, : heads.size].permute(2, 1, 0, 4, 5, 3)
 
 
-def _map(x: Tensor) -> tuple[Address, tuple[int, ...]]:
-    x = x.float()
-    return Address(x), x.stride()
+def _map(x: Tensor) -> Map:
+    x = x.float() if 1 in (x.stride(1), x.stride(3)) else x.float().clone(memory_format=torch.channels_last)
+    return Map(Address(x), x.shape[1], *x.stride())
 
 
 class _Call:
@@ -135,14 +137,14 @@ class _Call:
         self.shares = share_count(len(x) * self.passes[0].rows)
         self.blocks = _real_blocks(torch.stack([w.float() for w in weights]).contiguous(), self.heads)
         packed = F.pad(self.blocks, (0, LANES - size))
-        self.inputs = (*_map(x), *(Address(each.float().contiguous()) for each in (packed, alpha)))
+        self.inputs = (_map(x), *(Address(each.float().contiguous()) for each in (packed, alpha)))
         self.out = torch.zeros_like(x, dtype=torch.float32, memory_format=memory_format(x))
 
     def run(self, function: Callable[..., None], tap_buffers: int, *more: object) -> Tensor:
         pitch = _pitch(self.heads)
-        scratch = WORKSPACE + tap_buffers * TAPS * TILE * pitch
+        scratch = WORKSPACE + (1 + tap_buffers) * TAPS * TILE * pitch
         for where in self.passes:
-            arguments = (where, self.heads, pitch, *self.inputs, *_map(self.out), *more)
+            arguments = (where, self.heads, pitch, *self.inputs, _map(self.out), *more)
             launch(function, where.batch * where.rows, *arguments, scratch=scratch, zeroed=True)
         return self.out
 
@@ -160,7 +162,7 @@ def backward(
     transposed = F.pad(call.blocks.permute(0, 1, 3, 2, 5, 4), (0, spare, 0, spare)).contiguous()
     sums = transposed.new_zeros(call.shares, *call.blocks.shape[:-1], LANES)
     d_alpha = transposed.new_zeros(call.shares, heads.number)
-    dx = call.run(_backward, 3, *_map(grad), *map(Address, (transposed, sums, d_alpha)))
+    dx = call.run(_backward, 3, _map(grad), *map(Address, (transposed, sums, d_alpha)))
     d_weights = sums.new_zeros(3, *weights[0].shape)
     _real_blocks(d_weights, heads).copy_(sums.sum(0)[..., : heads.size])
     return dx.to(x.dtype), d_weights, d_alpha.sum(0)

@@ -1,15 +1,10 @@
 """Convolutional spectral self-attention in plain PyTorch."""
 
-import math
-
 import torch.nn.functional as F
 from torch import Tensor
 
 from hsbench.kernels.cssa.windows import fold_taps, memory_format, unfold_taps
-from hsbench.kernels.operands import widen
-
-NORM_FLOOR = 1e-12
-LOG2_E = math.log2(math.e)
+from hsbench.kernels.operands import NORM_FLOOR, widen
 
 
 def cssa(

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hsbench.kernels.cssa import reference
+from hsbench.kernels import operands
 from hsbench.kernels.cssa.triton_layout import LANES
 from hsbench.kernels.tuning import Settings
 
@@ -23,8 +23,8 @@ TAP_RECORD = tl.constexpr(3 * LANES.value)
 SPARE_ROW = tl.constexpr(9 * TAP_RECORD.value)
 RECORD = tl.constexpr(SPARE_ROW.value + LANES.value)
 SCALES = tl.constexpr(2 * LANES.value)
-NORM_FLOOR = tl.constexpr(reference.NORM_FLOOR)
-LOG2_E = tl.constexpr(reference.LOG2_E)
+NORM_FLOOR = tl.constexpr(operands.NORM_FLOOR)
+LOG2_E = tl.constexpr(operands.LOG2_E)
 HEADROOM = tl.constexpr(7)  # 32·e < 2⁷
 PADDING = tl.constexpr(2.0**-HEADROOM.value)
 

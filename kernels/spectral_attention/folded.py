@@ -7,11 +7,11 @@ block-diagonal A, and the result is V·(Wo·A)ᵀ.
 import torch
 from torch import Tensor
 
-from hsbench.kernels.operands import widen
+from hsbench.kernels.operands import NORM_FLOOR, widen
 from hsbench.kernels.pointwise import correlate, project
 from hsbench.kernels.pointwise.reference import as_pixels
 from hsbench.kernels.spectral_attention import reference
-from hsbench.kernels.spectral_attention.reference import NORM_FLOOR, by_head
+from hsbench.kernels.spectral_attention.reference import by_head
 
 FEWEST_PIXELS_A_CHANNEL = 3  # with fewer, projecting the pixels is less work than projecting G
 

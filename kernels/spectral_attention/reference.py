@@ -3,10 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsbench.kernels.operands import widen
+from hsbench.kernels.operands import NORM_FLOOR, widen
 from hsbench.kernels.pointwise.reference import as_map, as_pixels, project
-
-NORM_FLOOR = 1e-12
 
 
 def by_head(pixels: Tensor, heads: int) -> Tensor:
