@@ -1,5 +1,7 @@
 """The command line: argument parsing and printing only."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -43,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _on_signal(number: int, frame: object) -> None:
     # torchrun repeats the terminal's signal, so only a single process takes a second one as impatience.
-    interrupt(patient=int(os.environ.get("WORLD_SIZE", 1)) > 1)
+    interrupt(patient=not _is_alone())
 
 
 def _tune_for_cpus() -> None:
@@ -56,6 +58,13 @@ def _tune_for_cpus() -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     bytes(31 * 2**20)
+    # Searching torch's objects for cycles takes a second at exit. Ranks need it, to end their threads.
+    if _is_alone():
+        atexit.register(gc.freeze)
+
+
+def _is_alone() -> bool:
+    return "WORLD_SIZE" not in os.environ
 
 
 def _fail(message: str) -> NoReturn:

@@ -1,15 +1,14 @@
 """Cubes as a person would see them."""
 
-import warnings
 from functools import cache
-from types import ModuleType
+from pathlib import Path
 
 import numpy as np
 
 from hsbench.data.cube import Cube
 from hsbench.data.wavelengths import interpolation_matrix, mix_bands
 
-_CIE_GRID = np.arange(380, 781)  # nm
+_CIE_GRID = np.arange(380, 781)  # nm, as in cie.csv
 _XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
 _COUNTS_ABOVE = 2.0  # reflectances and predictions overshoot 1 a little; anything brighter is raw counts
 
@@ -60,17 +59,6 @@ def _thirds(bands: int) -> np.ndarray:
 @cache
 def _colour_matching() -> np.ndarray:
     """3 × CIE grid weights from reflectance to linear sRGB."""
-    colour = import_colour()
-    observer = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"]
-    daylight = colour.SDS_ILLUMINANTS["D65"]
-    power = np.interp(_CIE_GRID, daylight.wavelengths, daylight.values)
-    xyz = observer.values[np.isin(observer.wavelengths, _CIE_GRID)].T * power
+    table = np.loadtxt(Path(__file__).with_name("cie.csv"), delimiter=",").T
+    xyz = table[1:4] * table[4]
     return _XYZ_TO_SRGB @ xyz / xyz[1].sum()
-
-
-def import_colour() -> ModuleType:
-    """colour-science takes a second to import, warns of optional packages and changes NumPy's printing."""
-    with warnings.catch_warnings(action="ignore"), np.printoptions():
-        import colour
-
-    return colour

@@ -29,6 +29,7 @@ from hsbench.models.factory import ChosenModel, needs_weights
 from hsbench.models.options import with_options
 from hsbench.models.registry import ModelSpec, model_spec
 from hsbench.models.selection import floor_of, select_models
+from hsbench.models.trust import check_trusted
 from hsbench.models.weights import read_weights
 from hsbench.progress import say
 from hsbench.settings import CameraSettings, ModelSettings
@@ -103,7 +104,9 @@ def _trials_of_run(request: Request, manifest: Manifest, run: Path) -> tuple[lis
         raise InputError(f"{run} settles the weights and options; leave out `weights` and `model_option`.")
     wanted = [request.models.task] if request.models.task else tasks_of(request.data.dataset)
     models = {
-        task: own for task, own in by_task(_models_of(manifest, request.models)).items() if task in wanted
+        task: own
+        for task, own in by_task(_models_of(manifest, request.models, run)).items()
+        if task in wanted
     }
     check_camera(request, list(models))
     trials: list[Trial] = []
@@ -120,11 +123,11 @@ def _trials_of_run(request: Request, manifest: Manifest, run: Path) -> tuple[lis
     return trials, again
 
 
-def _models_of(manifest: Manifest, given: ModelSettings) -> list[ChosenModel]:
+def _models_of(manifest: Manifest, given: ModelSettings, run: Path) -> list[ChosenModel]:
     """A run's models, from their labels. `given` narrows them, and supplies a user's code that has moved."""
     selections = [ModelSettings(given.models, given.task)] if given.models else []
     for address, task in ({} if given.models else manifest.code).items():
-        say(f"Importing {address}, which the run names.")
+        check_trusted(address, run)
         fields: dict[str, Any] = {"models": Path(address), "task": task}
         selections.append(ModelSettings(**fields))
     specs = [model.spec for selection in selections for model in select_models(selection)]

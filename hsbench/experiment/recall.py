@@ -16,8 +16,8 @@ from hsbench.experiment.score import Reconstruction, Scorer, predicted, score
 from hsbench.experiment.train import LAST, fit, fresh_model, load_weights
 from hsbench.kernel_choice import checked_kernels
 from hsbench.metrics import get_protocol
-from hsbench.models.selection import floor_of
-from hsbench.progress import say, track
+from hsbench.models.selection import floor_of, trusted_models
+from hsbench.progress import track
 from hsbench.report.previews import Sight
 from hsbench.results import MANIFEST_FILE, Row
 from hsbench.settings.request import Request
@@ -82,8 +82,8 @@ def _plan(folder: Path, rows: list[Row], needs: str, moved: dict[str, Any]) -> P
         options["models"] = [floor]
     elif options.get("models") == []:
         raise InputError(f"{row.model} was scored from Python; give that call's `models` again.")
-    elif needs == "own code" and not (run or "models" in moved):
-        say(f"Importing the code of {row.model}, which {folder} names.")
+    elif not (takes_models and "models" in moved):
+        options["models"] = trusted_models(options.get("models"), folder)
     labels = {floor, *(each.model for each in rows if needs != "nothing")}
     return plan_eval(Request.parse("eval", options, run=run and Path(run)), labels)
 

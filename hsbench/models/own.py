@@ -20,11 +20,8 @@ from hsbench.models.factory import ChosenModel
 from hsbench.models.importing import UserTree, without_private_names
 from hsbench.models.registry import DEFAULT_BANDS, ModelSpec, list_models, model_spec, registering_in
 from hsbench.models.source_digest import combined, digest_of_files, digest_of_object
+from hsbench.models.trust import remember
 
-# FILE.py[:NAME[:INPUTS]] or package.module:NAME[:INPUTS]
-ADDRESS = re.compile(
-    r"(?:(?P<file>.+\.py)|(?P<module>[\w.]+)(?=:))(?::(?P<name>\w*)(?::(?P<inputs>[\w+]+))?)?"
-)
 TOOLBOX_SIZE = 256
 _TRIAL_SIZE = (32, 64)  # not square, because toolbox code often takes the height for the width
 
@@ -71,6 +68,7 @@ class OwnModels:
             names = [each for each, member in vars(module).items() if member is spec.build]
             attribute = name or (names[0] if stated else "build")
             spec = replace(spec, origin=f"{key}:{attribute}:{inputs}".rstrip(":"))
+            remember(spec.origin)
             spec = self._with_task(spec, stated)  # builds it, which may import more
             code = digest_of_files(tree.files, tree.find) if tree else digest_of_object(spec.build)
             return _with_source(spec, code)

@@ -101,7 +101,7 @@ class UnrolledFista(nn.Module):
 
     @torch.no_grad()
     def quick_start(self) -> None:
-        """Start as gradient descent that smooths the spectra. The paper's weights let hardly any signal through."""
+        """Start as gradient descent that smooths the spectra. The paper's weights pass hardly any signal."""
         for index, phase in enumerate(cast(Sequence[Phase], self.phase_list)):
             phase.start_as_smoothing()
             if isinstance(phase.t, Tensor) and isinstance(phase.lambdaStep, Tensor):

@@ -12,8 +12,9 @@ from torch import nn
 from hsbench.errors import InputError
 from hsbench.models.factory import ChosenModel
 from hsbench.models.options import with_options
-from hsbench.models.own import ADDRESS, OwnModels
+from hsbench.models.own import OwnModels
 from hsbench.models.registry import ModelSpec, list_models, model_spec
+from hsbench.models.trust import ADDRESS, check_trusted
 from hsbench.models.weights import Weights, read_weights
 from hsbench.settings import ModelSettings
 
@@ -52,6 +53,14 @@ def load_model(path: str | Path, model: Any = None, bands: int | None = None, **
     settings: dict[str, Any] = {"models": model, "model_option": values, "weights": path}
     (chosen,) = [each for each in select_models(ModelSettings(**settings)) if each.weights]
     return chosen.build(bands).eval()
+
+
+def trusted_models(stored: Any, run: Path) -> list[str] | None:
+    """The option `models` as a run stored it, unless it names code that the user has never run."""
+    requests = list(_requests(_as_list(stored)))
+    for request in requests:
+        check_trusted(str(request), run)
+    return requests or None
 
 
 def floor_of(task: str) -> ChosenModel:

@@ -28,8 +28,10 @@ def plan_tiles(
     whole = [slice(0, rows)], [slice(0, columns)]
     if rows * columns <= _ALWAYS_FITS:
         return whole
-    per_pixel = _bytes_per_pixel(reconstruct, (rows, columns), whole_rows, device)
     free = _free_bytes(device, limit_gb)
+    per_pixel = _bytes_per_pixel(
+        reconstruct, (rows, columns), whole_rows, device, _USABLE_SHARE * free / (rows * columns)
+    )
     if per_pixel * rows * columns <= _USABLE_SHARE * free:
         return whole
     if device.type == "cpu":
@@ -46,15 +48,22 @@ def plan_tiles(
 
 
 def _bytes_per_pixel(
-    reconstruct: Reconstruct, size: tuple[int, int], whole_rows: bool, device: torch.device
+    reconstruct: Reconstruct, size: tuple[int, int], whole_rows: bool, device: torch.device, enough: float
 ) -> float:
-    """Measured on two small windows, whose difference leaves out what does not grow with the image."""
+    """Measured on two small windows, whose difference leaves out what does not grow with the image.
+
+    Any bound below `enough` will do.
+    """
     columns = size[1] if whole_rows else min(size[1], max(96, _PROBE_PIXELS // size[0]))
     heights = [min(size[0], factor * max(8, _PROBE_PIXELS // columns)) for factor in (1, 3)]
-    reconstruct(slice(0, heights[0]), slice(0, columns))  # a kernel's first use takes memory to check it
-    small, large = (
-        1e6 * peak_memory_mb(partial(reconstruct, slice(0, h), slice(0, columns)), device) for h in heights
-    )
+
+    def peak(height: int) -> float:
+        return 1e6 * peak_memory_mb(partial(reconstruct, slice(0, height), slice(0, columns)), device)
+
+    # This first use takes memory to check the kernels too.
+    if (bound := peak(heights[0]) / (heights[0] * columns)) <= enough:
+        return bound
+    small, large = map(peak, heights)
     # A fixed cost can set both peaks and hide the growing one, so never assume less than half the mean.
     slope = (large - small) / max(heights[1] - heights[0], 1)
     return max(slope, large / heights[1] / 2, 1) / columns

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from hsbench import InputError
 from hsbench.data.images import read_grey, read_rgb
-from hsbench.data.rendering import import_colour
+from hsbench.data.sources.demo import import_colour
 from support.data_files import random_array, save_image, stretched
 
 PIXELS = (20 + random_array(6, 9, 3) * 200).astype(np.uint8)

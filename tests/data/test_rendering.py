@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hsbench import Cube
-from hsbench.data.rendering import import_colour, render_srgb
+from hsbench.data.rendering import render_srgb
 from hsbench.data.scaling import minmax
+from hsbench.data.sources.demo import import_colour
 from hsbench.data.wavelengths import CASSI_28, VISIBLE_31, resample
 from support.data_files import random_array
 

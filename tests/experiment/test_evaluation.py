@@ -99,6 +99,28 @@ def test_what_is_no_run_or_has_lost_its_code_is_refused(hsbench):
     assert rows("b")["tiny"].steps == 3
 
 
+@pytest.mark.parametrize(
+    "command", ["eval a", "figure a --scene scene101 --bands 420", "figure b --bands 420"]
+)
+def test_a_strangers_folder_runs_no_code(hsbench, monkeypatch, tmp_path, command):
+    Path("net.py").write_text(
+        "import pathlib, torch\npathlib.Path('ran').touch()\n"
+        "def build(bands): return torch.nn.Conv2d(3, bands, 1)"
+    )
+    assert hsbench(f"run --models net.py {TINY} --out a").status == 0
+    assert (
+        hsbench(
+            "eval --models net.py --weights a/weights/net/seed-0/last.safetensors --dataset scenes --out b"
+        ).status
+        == 0
+    )
+    Path("ran").unlink()
+    monkeypatch.setenv("HSBENCH_CACHE", str(tmp_path / "another user's"))
+    assert hsbench(command).refused("net.py", "--models")
+    assert not Path("ran").exists()
+    assert hsbench(f"{command} --models net.py").status == 0
+
+
 def test_under_folds_each_scene_is_scored_once_by_weights_that_never_saw_it(hsbench):
     assert hsbench(f"run --models OWN:tiny {TINY} --folds 3 --out a").status == 0
     dataset = load_dataset("scenes")

@@ -121,7 +121,7 @@ def test_a_real_capture_needs_no_truth(hsbench, drawn):
 def test_a_folder_of_format_1_is_drawn_whole_and_its_previews_still_show(hsbench, drawn):
     shutil.rmtree("scenes")
     shutil.copytree(Path(__file__).with_name("format_1"), ".", dirs_exist_ok=True)
-    previews = drawn("finished --table cassi-scenes") | drawn("finished")
+    previews = drawn("finished --table cassi-scenes") | drawn("finished --models net.py:Net")
     assert set(previews) == {"GAP-TV", "Cubic regression", "Net"}
     assert all(preview.is_whole for preview in previews.values())
     os.chdir("finished")

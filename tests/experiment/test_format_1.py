@@ -53,6 +53,7 @@ def test_the_same_command_finds_an_interrupted_run_and_ends_as_it_would_have(hsb
 
 
 def test_its_models_score_again_as_they_did(hsbench):
+    assert hsbench("eval finished --models net.py:Net --device cpu --out own").status == 0
     assert hsbench("eval finished --device cpu --out a").status == 0
     for label, row in rows("finished").items():
         assert rows()[label].scores == pytest.approx(row.scores, rel=1e-3)

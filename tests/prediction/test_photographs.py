@@ -7,8 +7,9 @@ import torch
 from PIL import Image
 
 from hsbench import Cube, InputError, create_model, predict, read_cube
-from hsbench.data.rendering import import_colour, render_srgb, srgb_weights
+from hsbench.data.rendering import render_srgb, srgb_weights
 from hsbench.data.responses import Response
+from hsbench.data.sources.demo import import_colour
 from hsbench.data.wavelengths import VISIBLE_31
 from hsbench.models.weights import WeightsInfo, save_weights
 from hsbench.prediction.photograph import match_colours

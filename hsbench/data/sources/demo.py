@@ -1,12 +1,13 @@
 """Generated scenes: shaded, textured objects on a table, coloured with measured reflectances."""
 
+import warnings
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
 from hsbench.data.cube import Cube
-from hsbench.data.rendering import import_colour
 from hsbench.data.sources import Collection, Source
 from hsbench.data.wavelengths import VISIBLE_31
 
@@ -90,3 +91,11 @@ def _reflectances() -> np.ndarray:
     charts = import_colour().SDS_COLOURCHECKERS
     patches = [*charts["BabelColor Average"].values(), *charts["PMC"].values()]
     return np.array([np.interp(VISIBLE_31, patch.wavelengths, patch.values) for patch in patches])
+
+
+def import_colour() -> ModuleType:
+    """colour-science takes two seconds to import, warns of optional packages and changes NumPy's printing."""
+    with warnings.catch_warnings(action="ignore"), np.printoptions():
+        import colour
+
+    return colour
