@@ -72,8 +72,9 @@ def backend_for(device: torch.device, dtype: torch.dtype = torch.float32) -> str
             raise BackendError(f"The {requested} back end {reason}.")
         return requested
     own = {"cuda": "triton", "cpu": "numba"}.get(device.type, "reference")
-    # A trace or an exported program must run without hsbench.
-    portable = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    # A trace or an exported program must run without hsbench. The flag is read directly, because under
+    # torch.compile 2.11, `is_exporting()` is always true.
+    portable = torch.jit.is_tracing() or torch.compiler._is_exporting_flag
     return "reference" if portable or _obstacle(own, device, dtype) else own
 
 

@@ -8,7 +8,7 @@ from hsbench.kernels.lanes import is_large_float32_map
 
 # Below these, transforming the weights and the tiles costs more than it saves.
 FEWEST_CHANNELS = 16
-FEWEST_PIXELS = 512
+FEWEST_PIXELS = 2048
 SHORTEST_SIDE = 6
 
 _OPERATOR = Operator("conv3x3", reference.conv3x3, numba=binding.conv3x3)

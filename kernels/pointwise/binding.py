@@ -23,7 +23,7 @@ def correlate(a: Tensor, b: Tensor, backend: str) -> Tensor:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
-    ctx.backend = inputs[-1]
+    ctx.backend, ctx.is_gram = inputs[-1], inputs[0] is inputs[1]
 
 
 def _as_one_image(x: Tensor) -> Tensor:
@@ -43,6 +43,8 @@ def _project_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _correlate_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b = ctx.saved_tensors
+    if ctx.is_gram:  # one pass serves both factors
+        return project(a, grad + grad.mT, None, ctx.backend), None, None
     return project(b, grad, None, ctx.backend), project(a, grad.mT, None, ctx.backend), None
 
 

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from hsbench.bench.operands import block_operands, cssa_operands
@@ -38,6 +39,7 @@ def _three_threads_and_small_maps():
     torch.set_num_threads(3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hsbench.kernels.pointwise.FEWEST_PIXELS", 1)
+        patch.setattr("hsbench.kernels.convolution.FEWEST_PIXELS", 1)
         yield
     torch.set_num_threads(before)
 
@@ -95,13 +97,17 @@ def test_cssa_of_any_shape_and_layout_matches_float64(heads, lanes, height, widt
 @given(st.integers(1, 3), st.integers(16, 70), st.integers(16, 70), st.integers(6, 27), st.integers(6, 27))
 def test_convolutions_of_any_shape_match_float64(groups, inputs, outputs, height, width):
     torch.manual_seed(inputs)
-    x = random(-(-512 // (height * width)), groups * inputs, height, width)
+    x = random(2, groups * inputs, height, width)
     check(conv3x3, x, torch.randn(groups * outputs, inputs, 3, 3), random(groups * outputs), groups)
 
 
 @given(st.integers(1, 3), st.integers(2, 70), st.integers(1, 70), st.integers(23, 50))
 def test_one_matrix_for_the_whole_batch(batch, inputs, outputs, side):
     check(project, random(batch, inputs, side, 23), random(outputs, inputs), random(outputs))
+
+
+def test_a_map_correlated_with_itself():
+    check(lambda x: correlate(x, x), random(2, 31, 40, 30))
 
 
 @pytest.mark.parametrize(
@@ -183,6 +189,32 @@ def gelu_kernel(share, x, values, slopes):
         value, slope = gelu_and_slope(load(x + at))
         store(values + at, value)
         store(slopes + at, slope)
+
+
+def test_eager_calls_leave_the_compiler_unloaded_and_dispatch_modes_still_see_operators():
+    program = """
+import sys, torch
+from hsbench.kernels import Cassi, use_backend
+with use_backend("numba"):
+    Cassi(torch.rand(2, 3), 2).A(torch.rand(1, 2, 2, 3, requires_grad=True)).sum().backward()
+print("torch._dynamo" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+    seen = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(operator)
+            return operator(*args, **kwargs or {})
+
+    with use_backend("numba"), Watching():
+        channel_norm(*operands(channel_norm, 1, 8, 4, 4))
+    assert torch.ops.hsbench.channel_norm.default in seen
+
+
+def test_a_lazily_negated_view_is_read_with_its_sign():
+    x, *rest = operands(cssa, 1, 8, 6, 6)
+    torch.testing.assert_close(cssa(torch._neg_view(x), *rest), cssa(-x, *rest))
 
 
 def test_gelu_is_the_erf_form_to_float32_precision():

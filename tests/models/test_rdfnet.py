@@ -152,3 +152,17 @@ def test_compiles_as_one_graph(device):
     with torch.no_grad(), use_backend("triton"):
         compiled = torch.compile(model.training_loss, fullgraph=True, backend="aot_eager")
         torch.testing.assert_close(compiled(*arguments), model.training_loss(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("name", "bands"), [("rdfnet", 28), ("rdfnet", 40), ("rdfnet_released", 6), ("fista_net", 28)]
+)
+@torch.no_grad()
+def test_each_phase_of_a_quick_start_keeps_smooth_spectra_and_damps_rough_ones(name, bands):
+    model = create_model(name, bands)
+    model.quick_start()
+    angles = ((torch.arange(bands) + 0.5) * torch.pi / bands)[None, :, None, None].expand(1, -1, 6, 6)
+    flat, rough = torch.ones_like(angles), torch.cos(5 * angles)
+    for phase in model.phase_list:
+        assert (phase(flat, None) - flat).norm() < 0.3 * flat.norm()
+        assert phase(rough, None).norm() < 0.5 * rough.norm()
