@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from hsbench.report.markup import printable
 from hsbench.report.plotting import wrapped
@@ -88,10 +90,12 @@ class Canvas:
         edge = withStroke(linewidth=1.3, foreground="black")
         self.text(x, y, text, color=colour, fontweight="bold", path_effects=[edge])
 
-    def picture(self, pixels: np.ndarray, place: Place, framed: bool = False) -> None:
+    def picture(self, pixels: np.ndarray, place: Place, framed: bool = False, title: str = "") -> None:
         """`framed` puts it above outlines, as an inset."""
         extent = (place.left, place.right, place.top + place.height, place.top)
         self._axes.imshow(pixels, extent=extent, aspect="auto", interpolation="none", zorder=2 * framed)
+        if title:
+            self.text(place.left + place.width / 2, place.top - 0.025, title, va="bottom")
         if framed:
             self._axes.add_artist(Rectangle(place[:2], *place[2:], fill=False, ec="white", lw=0.5, zorder=3))
 
@@ -107,6 +111,15 @@ class Canvas:
             axis.labelpad = 2
         self._plots[axes] = place
         return axes
+
+    def colour_bar(self, scale: ScalarMappable, label: str) -> None:
+        top, length = self.extend(0.26) + 0.04, min(self.width - 1.3, 2.6)
+        left = (self.width - length + 0.8) / 2
+        self.text(left - 0.15, top + 0.035, label, ha="right")
+        axes = self.plot(Place(left, top, length, 0.07))
+        bar = self.figure.colorbar(scale, cax=axes, orientation="horizontal", extend="max")
+        bar.locator, bar.formatter = MaxNLocator(4, steps=[1, 2, 5, 10]), StrMethodFormatter("{x:g}")
+        bar.outline.set_visible(False)
 
     def legend(self, entries: Sequence[tuple[dict[str, Any] | None, str]]) -> None:
         """Each entry is a line's style, if it has a line, and its label. In as few even rows as fit."""

@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from hsbench.data.rendering import has_true_colour
-from hsbench.report.canvas import Canvas, Place
+from hsbench.report.canvas import Canvas
 from hsbench.report.groups import Entry, Group
 from hsbench.report.plotting import ERROR_COLOURS, band_name, line_style
 from hsbench.report.previews import Preview
@@ -55,7 +54,7 @@ def comparison_figure(
         columns = _columns(methods, rows)
         TileGrid.fitting(first, len(columns), len(names), width).draw(canvas, columns, names)
         if rows == "errors" and (scale := columns[0].scales[0]):
-            _draw_bar(canvas, scale)
+            canvas.colour_bar(scale, "Absolute error")
         sentences.append(_about(rows, first))
     return canvas.finished(), " ".join(sentences)
 
@@ -116,14 +115,3 @@ def _columns(methods: Sequence[Method], rows: Rows) -> list[Column]:
 def _psnr(method: Method) -> str:
     psnr = method.entry.row.scene_score(method.preview.scene, "psnr")
     return "" if psnr is None else f"{psnr:.2f} dB"
-
-
-def _draw_bar(canvas: Canvas, scale: ScalarMappable) -> None:
-    top, length = canvas.extend(0.26) + 0.04, min(canvas.width - 1.3, 2.6)
-    left = (canvas.width - length + 0.8) / 2
-    canvas.text(left - 0.15, top + 0.035, "Absolute error", ha="right")
-    bar = canvas.figure.colorbar(
-        scale, cax=canvas.plot(Place(left, top, length, 0.07)), orientation="horizontal", extend="max"
-    )
-    bar.locator, bar.formatter = MaxNLocator(4, steps=[1, 2, 5, 10]), StrMethodFormatter("{x:g}")
-    bar.outline.set_visible(False)

@@ -131,12 +131,3 @@ def band_name(band: int, wavelengths: np.ndarray | None) -> str:
 def spectral_axis(axes: Axes, bands: int, wavelengths: np.ndarray | None) -> np.ndarray:
     axes.set_xlabel("Band" if wavelengths is None else "Wavelength (nm)")
     return np.arange(1, bands + 1) if wavelengths is None else wavelengths
-
-
-def mark_points(axes: Axes, places: Sequence[tuple[float, float]]) -> None:
-    """Numbered rings at (x, y), legible on any background."""
-    for number, place in enumerate(places, 1):
-        for colour, width in (("black", 2), ("white", 1)):
-            axes.plot(*place, "o", ms=5, mfc="none", mec=colour, mew=width, scalex=False, scaley=False)
-        tag = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
-        axes.annotate(str(number), place, (4, 4), textcoords="offset points", fontsize=6, bbox=tag)

@@ -66,8 +66,7 @@ def draw_spectra(canvas: Canvas, methods: Sequence[Method]) -> None:
 
     places = [place.fitted(shape) for place, shape in zip(places, shapes, strict=True)]
     for (title, pixels), place in zip(pictures, places, strict=True):
-        canvas.picture(pixels, place)
-        canvas.text(place.left + place.width / 2, place.top - 0.025, title, va="bottom")
+        canvas.picture(pixels, place, title=title)
     _mark_regions(canvas, places[0], first)
     for index, place in enumerate(plots):
         axes = canvas.plot(place)

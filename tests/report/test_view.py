@@ -23,11 +23,11 @@ def test_the_sheet_shows_the_spectra_and_where_the_errors_are(tmp_path, monkeypa
     draw_cube(cube, tmp_path / "view.pdf", truth=truth, points=[(2, 11)], title="$a^$ 日本")
     assert (tmp_path / "view.pdf").read_bytes().startswith(b"%PDF")
 
-    top, _, errors = drawn[0].subfigs
-    ours, true = top.axes[2].lines
+    pictures, spectra, *_ = drawn[0].axes
+    ours, true = spectra.lines
     np.testing.assert_array_equal(ours.get_xydata().T, [cube.wavelengths, cube.data[:, 2, 11]])
     np.testing.assert_array_equal(true.get_ydata(), truth.data[:, 2, 11])
-    brightness = np.array([image.get_array()[..., :3].sum(2) for image in errors.axes[0].images])
+    brightness = np.array([image.get_array()[..., :3].sum(2) for image in pictures.images[-6:]])
     assert np.argwhere(brightness > brightness.min()).tolist() == [[4, 2, 11]]
 
 
