@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi
-from hsbench.kernels.cassi.reference import widen
 from hsbench.kernels.lanes import channels_last as channels_last
 from hsbench.kernels.nn import Conv2d
 
@@ -21,11 +20,6 @@ def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = True, groups:
 def cosines(bands: int, count: int) -> Tensor:
     """bands × count: the smoothest spectra."""
     return torch.cos((torch.arange(bands)[:, None] + 0.5) * torch.arange(count) * (math.pi / bands))
-
-
-def unit_length(x: Tensor, dim: int) -> Tensor:
-    """In float32 or better: half precision holds neither the sum of squares nor the norm's floor."""
-    return F.normalize(widen(x), dim=dim).to(x.dtype)
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
@@ -67,14 +61,6 @@ def pad_capture(measurement: Tensor, operator: Cassi, multiple: int) -> tuple[Te
     return measurement, Cassi(mask, operator.bands, operator.step)
 
 
-def pad_to_multiple(x: Tensor, multiple: int, mode: str) -> Tensor:
-    """Pad the bottom and the right."""
-    rows, columns = x.shape[2:]
-    if rows % multiple == 0 and columns % multiple == 0:
-        return x
-    return F.pad(x, (0, -columns % multiple, 0, -rows % multiple), mode=mode)
-
-
 def shift_left(x: Tensor, offsets: Tensor, columns: int) -> Tensor:
     """The first `columns` columns of x, after rolling each channel left by its own offset."""
     index = (offsets[:, None, None] + torch.arange(columns, device=x.device)) % x.shape[3]
@@ -87,15 +73,6 @@ def init_linear_layers(network: nn.Module) -> None:
             nn.init.normal_(layer.weight, std=0.02)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
-
-
-def require_reflectable(image: Tensor, smallest: int, title: str) -> None:
-    rows, columns = image.shape[2:]
-    if min(rows, columns) < smallest:
-        raise InputError(
-            f"{title} pads by reflection, for which {rows}×{columns} pixels are too few; "
-            f"give it at least {smallest}×{smallest}."
-        )
 
 
 def require_bands(operator: Cassi, bands: int, title: str) -> None:

@@ -4,6 +4,7 @@ import math
 from numbers import Integral
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 NORM_FLOOR = 1e-12  # the least norm that a channel is divided by
@@ -13,6 +14,11 @@ LOG2_E = math.log2(math.e)
 def widen(tensor: Tensor) -> Tensor:
     """In float32, unless it is float64."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def unit_length(x: Tensor, dim: int) -> Tensor:
+    """In float32 or better: half precision holds neither the sum of squares nor the norm's floor."""
+    return F.normalize(widen(x), dim=dim, eps=NORM_FLOOR).to(x.dtype)
 
 
 def per_sample(name: str, value: Tensor | float, like: Tensor) -> Tensor | float:

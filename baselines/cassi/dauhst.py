@@ -10,18 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hsbench.baselines.cassi.unfolding import beside_mask, roll_bands, scaled_windows
 from hsbench.baselines.layers import (
     attention,
     channels_last,
     conv,
     init_linear_layers,
     require_bands,
-    shift_left,
 )
 from hsbench.baselines.transformer import LEVELS, PreNorm, UNet
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi
-from hsbench.kernels.cassi.reference import shear
 from hsbench.models.registry import Recipe, register_model
 
 RECIPE = Recipe(batch_size=5, patch_size=256, loss="rmse", mosaic=True)
@@ -125,13 +124,11 @@ class DAUHST(nn.Module):
 
     def forward(self, measurement: Tensor, operator: Cassi) -> Tensor:
         self._check(measurement, operator)
-        sheared = shear(operator.windows(measurement) * (2 / self.bands), operator.step)
-        mask = operator.shifted_mask.to(sheared.dtype).expand_as(sheared)
-        start = self.fution(channels_last(torch.cat([sheared, mask], 1))).to(measurement.dtype)
+        sheared = operator.shift(scaled_windows(measurement, operator))
+        start = self.fution(beside_mask(sheared, operator.shifted_mask)).to(measurement.dtype)
         alphas, betas = self.para_estimator(start)
 
-        columns = measurement.shape[2]
-        z = shift_left(start, operator.step * torch.arange(self.bands, device=start.device), columns)
+        columns, z = measurement.shape[2], roll_bands(start, -operator.step)
         divisor = operator.gram_divisor
         for denoiser, alpha, beta in zip(self.denoisers, alphas.unbind(1), betas.unbind(1), strict=True):
             residual = (measurement - operator.A(z[..., :SIZE])) / (alpha[:, None, None] + divisor)

@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 from hsbench.baselines.blocks import bilinear_doubling, conv_pair
 from hsbench.baselines.cassi.unfolding import MASK_BLIND
-from hsbench.baselines.layers import channels_last, conv, pad_capture, require_bands, unit_length
+from hsbench.baselines.layers import channels_last, conv, pad_capture, require_bands
 from hsbench.kernels import Cassi
+from hsbench.kernels.operands import unit_length
 from hsbench.models.registry import Recipe, register_model
 
 RECIPE = Recipe(750_000, batch_size=2, patch_size=256, lr=1e-4, schedule="constant", loss="rmse", mosaic=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hsbench.baselines.cassi.unfolding import scaled_windows
 from hsbench.baselines.layers import channels_last, conv, pad_capture, require_bands, shift_left
 from hsbench.baselines.transformer import LEVELS, SpectralAttention, UNet, halving
 from hsbench.kernels import Cassi
@@ -50,7 +51,7 @@ class MST(UNet):
         require_bands(operator, self.bands, "MST")
         rows, columns = operator.mask.shape[2:]
         measurement, operator = pad_capture(measurement, operator, 1 << (LEVELS - 1))
-        start = operator.windows(measurement) * (2 / self.bands)
+        start = scaled_windows(measurement, operator)
         masks = [channels_last(operator.shifted_mask.to(start.dtype))]
         for *_, halve_mask in self.encoder_layers:
             masks.append(halve_mask(masks[-1]))

@@ -1,12 +1,12 @@
 """AWAN, the adaptive weighted attention network (Li et al., CVPR Workshops 2020), as in the model zoo."""
 
-from collections import OrderedDict
-
 import torch
 from torch import Tensor, nn
 
-from hsbench.baselines.layers import attention, channels_last, conv, require_reflectable
+from hsbench.baselines.blocks import chain
+from hsbench.baselines.layers import attention, channels_last, conv
 from hsbench.baselines.rgb.srgb import NOTE, linear_light
+from hsbench.errors import InputError
 from hsbench.kernels.cassi.reference import widen
 from hsbench.models.registry import Recipe, register_model
 
@@ -17,7 +17,7 @@ SMALLEST_SIZE = 3
 
 def _reflecting_conv(inputs: int, outputs: int, size: int = 3) -> nn.Sequential:
     layer = nn.Conv2d(inputs, outputs, size, padding=size // 2, padding_mode="reflect", bias=False)
-    return nn.Sequential(OrderedDict(conv2d=layer))
+    return chain(conv2d=layer)
 
 
 class ChannelAttention(nn.Module):
@@ -103,7 +103,10 @@ class AWAN(nn.Module):
         self.tail_nonlocal = QuadrantNonLocal(bands)
 
     def forward(self, rgb: Tensor) -> Tensor:
-        require_reflectable(rgb, SMALLEST_SIZE, "AWAN")
+        if min(rgb.shape[2:]) < SMALLEST_SIZE:
+            raise InputError(
+                f"AWAN pads by reflection, so it needs {SMALLEST_SIZE}×{SMALLEST_SIZE} pixels or more."
+            )
         rgb = linear_light(rgb) if self.decode_srgb else rgb
         x = residual = head = self.head_conv2D(self.input_prelu2D(self.input_conv2D(channels_last(rgb))))
         for block in self.backbone:

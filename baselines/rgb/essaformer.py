@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from hsbench.baselines.layers import channels_last, conv, unit_length
+from hsbench.baselines.layers import channels_last, conv
 from hsbench.kernels.cassi.reference import widen
 from hsbench.kernels.nn import ChannelNorm
+from hsbench.kernels.operands import unit_length
 from hsbench.models.registry import register_model
 from hsbench.models.tcssa import TCSSA_RECIPE
 

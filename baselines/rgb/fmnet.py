@@ -1,10 +1,9 @@
 """FMNet, the pixel-aware function-mixture network (Zhang et al., AAAI 2020)."""
 
-from collections import OrderedDict
-
 import torch
 from torch import Tensor, nn
 
+from hsbench.baselines.blocks import chain
 from hsbench.baselines.layers import channels_last, conv
 from hsbench.kernels.cassi.reference import widen
 from hsbench.models.registry import register_model
@@ -14,17 +13,13 @@ WIDTH = 64
 BASIS_SIZES = (3, 7, 11)
 
 
-def _chain(**layers: nn.Module) -> nn.Sequential:
-    return nn.Sequential(OrderedDict(layers))
-
-
 def _conv_relu() -> nn.Sequential:
-    return _chain(conv=conv(WIDTH, WIDTH, bias=False), relu=nn.ReLU(inplace=True))
+    return chain(conv=conv(WIDTH, WIDTH, bias=False), relu=nn.ReLU(inplace=True))
 
 
 def _weighting(inputs: int) -> nn.Sequential:
     """One logit per pixel and basis function."""
-    return _chain(
+    return chain(
         input=conv(inputs, WIDTH, bias=False),
         relu=nn.ReLU(inplace=True),
         conv2=nn.Sequential(*(_conv_relu() for _ in range(3))),
@@ -38,7 +33,7 @@ class Bases(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.base = nn.ModuleList(
-            _chain(
+            chain(
                 input=conv(inputs, WIDTH, size), relu=nn.ReLU(inplace=True), output=conv(WIDTH, outputs, size)
             )
             for size in BASIS_SIZES

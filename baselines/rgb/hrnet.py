@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hsbench.baselines.layers import channels_last, conv, pad_to_multiple, require_reflectable
+from hsbench.baselines.blocks import mirror_to_multiple
+from hsbench.baselines.layers import channels_last, conv
 from hsbench.models.registry import Recipe, register_model
 
-SMALLEST_SIZE = 5
 RESIDUAL_SCALE = 0.1
 
 
@@ -49,7 +49,7 @@ class GlobalBlock(nn.Module):
         return x.add(self.conv2(self.conv1(x)), alpha=RESIDUAL_SCALE)
 
 
-@register_model("hrnet", title="HRNet", recipe=Recipe(lr=1e-4), smallest_size=SMALLEST_SIZE)
+@register_model("hrnet", title="HRNet", recipe=Recipe(lr=1e-4))
 class HRNet(nn.Module):
     """Four levels, at 1/8 (top), 1/4 (mid), 1/2 (bot) and the whole (main) of the image's size."""
 
@@ -70,8 +70,7 @@ class HRNet(nn.Module):
         self.main35, self.main4 = GlobalBlock(64), Unit(64, bands)
 
     def forward(self, rgb: Tensor) -> Tensor:
-        require_reflectable(rgb, SMALLEST_SIZE, "HRNet")
-        image = pad_to_multiple(rgb, 8, "reflect")
+        image = mirror_to_multiple(rgb, 8)
 
         def shrunk(factor: int) -> Tensor:
             return channels_last(F.pixel_unshuffle(image, factor))
@@ -84,6 +83,6 @@ class HRNet(nn.Module):
         x = self.mid4(self.mid32(self.mid31(x)))
         x = self.bot2(joined(self.bot1(shrunk(2)), x))
         x = self.bot4(self.bot33(self.bot32(self.bot31(x))))
-        x = self.main2(joined(self.main1(channels_last(image)), x))
+        x = self.main2(joined(self.main1(image), x))
         x = self.main4(self.main35(self.main34(self.main33(self.main32(self.main31(x))))))
         return x[..., : rgb.shape[2], : rgb.shape[3]]

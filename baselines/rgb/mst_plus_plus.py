@@ -2,19 +2,13 @@
 
 from torch import Tensor, nn
 
-from hsbench.baselines.layers import (
-    channels_last,
-    conv,
-    init_linear_layers,
-    pad_to_multiple,
-    require_reflectable,
-)
+from hsbench.baselines.blocks import mirror_to_multiple
+from hsbench.baselines.layers import conv, init_linear_layers
 from hsbench.baselines.transformer import SpectralAttention, UNet
 from hsbench.models.registry import register_model
 
 WIDTH = 31  # of the blocks, whatever the number of bands
 STAGES = 3
-SMALLEST_SIZE = 5
 
 
 class Stage(UNet):
@@ -25,7 +19,7 @@ class Stage(UNet):
         return x + self.correction(self.embedding(x))
 
 
-@register_model("mst_plus_plus", title="MST++", smallest_size=SMALLEST_SIZE, fused=True)
+@register_model("mst_plus_plus", title="MST++", fused=True)
 class MSTPlusPlus(nn.Module):
     def __init__(self, bands: int = 31) -> None:
         super().__init__()
@@ -35,7 +29,6 @@ class MSTPlusPlus(nn.Module):
         init_linear_layers(self)
 
     def forward(self, rgb: Tensor) -> Tensor:
-        require_reflectable(rgb, SMALLEST_SIZE, "MST++")
         # 4 would do for the U, but padded pixels join the attention's sums, so 8 is part of the model.
-        x = self.conv_in(channels_last(pad_to_multiple(rgb, 8, "reflect")))
+        x = self.conv_in(mirror_to_multiple(rgb, 8))
         return (x + self.conv_out(self.body(x)))[..., : rgb.shape[2], : rgb.shape[3]]

@@ -87,9 +87,9 @@ def _draw_top(canvas: Canvas, cubes: list[Cube], wavelengths: np.ndarray | None,
         canvas.picture(pixels, place, title=names[index])
         for number, point in enumerate(points, 1):
             pixel = place.part(Box(*point, 1, 1), (rows, columns))
-            x, y = pixel.left + pixel.width / 2, pixel.top + pixel.height / 2
-            canvas.outline(Place(x - 0.03, y - 0.03, 0.06, 0.06), "white")
-            canvas.tag(x + 0.1, y - 0.06, str(number), "white")
+            across, down = pixel.left + pixel.width / 2, pixel.top + pixel.height / 2
+            canvas.outline(Place(across - 0.03, down - 0.03, 0.06, 0.06), "white")
+            canvas.tag(across + 0.1, down - 0.06, str(number), "white")
 
     left = MARGIN + len(cubes) * (TOP_HEIGHT + GAP) + 0.45
     axes = canvas.plot(Place(left, top, canvas.width - left - MARGIN, TOP_HEIGHT - 0.3))

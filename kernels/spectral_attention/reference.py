@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from hsbench.kernels.operands import NORM_FLOOR, widen
+from hsbench.kernels.operands import unit_length
 from hsbench.kernels.pointwise.reference import as_map, as_pixels, project
 
 
@@ -12,16 +12,11 @@ def by_head(pixels: Tensor, heads: int) -> Tensor:
     return pixels.unflatten(2, (heads, -1)).transpose(1, 2)
 
 
-def _unit_length(x: Tensor) -> Tensor:
-    """In float32 or better: half precision holds neither the sum of squares nor the norm's floor."""
-    return F.normalize(widen(x), dim=2, eps=NORM_FLOOR).to(x.dtype)
-
-
 def mix_channels(
     rows: Tensor, columns: Tensor, value: Tensor, temperature: Tensor, wo: Tensor, bias: Tensor | None
 ) -> Tensor:
     a, b, v = (by_head(as_pixels(x), temperature.shape[0]) for x in (rows, columns, value))
-    weights = (_unit_length(a).mT @ _unit_length(b) * temperature[:, None, None]).softmax(-1)
+    weights = (unit_length(a, 2).mT @ unit_length(b, 2) * temperature[:, None, None]).softmax(-1)
     mixed = (v @ weights.mT).transpose(1, 2).flatten(2)
     return as_map(F.linear(mixed, wo, bias), value)
 

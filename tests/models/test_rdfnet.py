@@ -1,4 +1,6 @@
+import runpy
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +13,8 @@ from hsbench.errors import InputError
 from hsbench.kernels import Cassi, use_backend
 from hsbench.kernels.backend import observe_kernels
 from hsbench.models.factory import create_model
+from hsbench.models.selection import load_model
+from hsbench.models.weights import WeightsInfo, save_weights
 from support import golden
 from support.kernels import assert_matches_reference
 from support.traffic import count_traffic
@@ -166,3 +170,17 @@ def test_each_phase_of_a_quick_start_keeps_smooth_spectra_and_damps_rough_ones(n
     for phase in model.phase_list:
         assert (phase(flat, None) - flat).norm() < 0.3 * flat.norm()
         assert phase(rough, None).norm() < 0.5 * rough.norm()
+
+
+def test_the_widening_example_keeps_the_function(tmp_path):
+    narrow, files = (
+        create_model("rdfnet", 6, branches=1, phases=2),
+        [tmp_path / f"{n}.safetensors" for n in "13"],
+    )
+    narrow.quick_start()
+    save_weights(files[0], narrow.state_dict(), WeightsInfo("rdfnet", {"branches": 1, "phases": 2}, 6))
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/widen_rdfnet.py"))["widen"](*files)
+    wide, operator = load_model(files[1]), Cassi(torch.rand(4, 16), 6)
+    y = operator.A(torch.rand(1, 6, 4, 16))
+    assert hasattr(wide.phase_list[0].Dyblock, "block3")
+    torch.testing.assert_close(wide(y, operator), narrow(y, operator))
