@@ -16,6 +16,7 @@ from hsbench.results import load_rows, save_rows
 from support.commands import smooth_cube, words
 
 REPORTS = Path(__file__).parents[2] / "reports"
+EXAMPLE = REPORTS.with_name("examples") / "my_model.py"
 COMMANDS = {
     "predict": "predict photo.png --out predicted.mat",
     "view": "view cubes/test/a.npy",
@@ -23,6 +24,14 @@ COMMANDS = {
     "eval weights": "eval --models tcssa --dataset cubes",
     "train": "train --models tcssa --dataset cubes --preset smoke",
     "run": "run --models tcssa --dataset cubes --preset smoke",
+    "run, folds": "run --models regression --dataset cubes --folds 2 --save-cubes",
+}
+# Each needs a finished run.
+OF_A_RUN = {
+    "eval RUN": "eval done --noise 0,0.05",
+    "figure": "figure done --out default.pdf",
+    "figure, other bands": "figure done --bands 450,550,650 --out other.pdf",
+    "report": "report done --columns psnr,ssim --out paper",
 }
 
 
@@ -43,9 +52,12 @@ def folder(cube, tmp_path_factory):
     return folder
 
 
+def run_command(command, folder):
+    subprocess.run([sys.executable, "-m", "hsbench", *words(command)], cwd=folder, check=True)
+
+
 def time_command(benchmark, command, folder, rounds=1):
-    arguments = [sys.executable, "-m", "hsbench", *words(command)]
-    benchmark.pedantic(subprocess.run, (arguments,), {"cwd": folder, "check": True}, rounds=rounds)
+    benchmark.pedantic(run_command, (command, folder), rounds=rounds)
 
 
 @pytest.mark.parametrize("command", ["--help", "list"])
@@ -80,6 +92,13 @@ def test_predict_capture(benchmark, tmp_path, side):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_command(benchmark, folder, name):
     time_command(benchmark, COMMANDS[name], folder)
+
+
+@pytest.mark.parametrize("name", OF_A_RUN)
+def test_command_on_a_run(benchmark, folder, name):
+    if not (folder / "done").exists():
+        run_command(f"run --models '{EXAMPLE}' --dataset cubes --steps 100 --out done", folder)
+    time_command(benchmark, OF_A_RUN[name], folder)
 
 
 @pytest.mark.parametrize("suffix", ["mat", "hdr", "tif", "npy"])

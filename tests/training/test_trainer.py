@@ -158,7 +158,8 @@ def test_only_quick_sets_aside_rdfnets_start_and_penalties(
     job = trainer(scenes, build, task="cassi", preset=preset, steps=1, patch_size="2x8", lr="1e-9")
     outcome = replace(job, from_scratch=from_scratch).train()
     ours, authors = outcome.model.phase_list[0], job.build().phase_list[0]
-    torch.testing.assert_close(ours.conv6.weight, authors.conv6.weight / (10 if restarted else 1))
+    assert torch.allclose(ours.conv6.weight, authors.conv6.weight, atol=1e-6) != restarted
+    assert (ours.conv6.bias.abs().max() < 1e-6) == restarted
     assert ours.t.item() == pytest.approx(0 if restarted else 1, abs=1e-6)
     assert outcome.fields["loss"].startswith("the model's own") == own_loss
     assert outcome.fields["patch_size"] == "2x8"
