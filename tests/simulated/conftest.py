@@ -28,10 +28,13 @@ def runtime(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("the simulated GPU needs gcc")
     library = tmp_path_factory.mktemp("runtime") / "runtime.so"
-    headers = Path(triton.__file__).parent / "backends/nvidia/include"
+    # Structures must be laid out as in torch's own CUDA release. Triton has the headers that it lacks.
+    own = Path(torch.__file__).parents[1].glob("nvidia/*/include/driver_types.h")
+    folders = [*(file.parent for file in own), Path(triton.__file__).parent / "backends/nvidia/include"]
+    headers = [f"-I{folder}" for folder in folders]
     as_driver = "-Wl,-soname,libcuda.so.1"  # which torch opens by that name
     subprocess.run(
-        ["gcc", "-shared", "-fPIC", as_driver, "-I", headers, HERE / "runtime.c", "-o", library], check=True
+        ["gcc", "-shared", "-fPIC", as_driver, *headers, HERE / "runtime.c", "-o", library], check=True
     )
     return library
 
