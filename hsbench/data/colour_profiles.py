@@ -1,10 +1,13 @@
 """From a picture's own colour space to sRGB, through Little CMS."""
 
+import lazy_loader
 import numpy as np
 from PIL import ExifTags, Image
 
 from hsbench.data.rendering import decode_srgb
 from hsbench.errors import InputError
+
+imagecodecs = lazy_loader.load("imagecodecs")  # most pictures have no profile
 
 _SPACES = {b"GRAY": ("gray", 1), b"RGB ": ("rgb", 3), b"CMYK": ("cmyk", 4)}  # name and number of channels
 _SRGB_PRIMARIES = (1, 2)  # as ITU-T H.273 numbers them; 2 is "unspecified"
@@ -13,8 +16,6 @@ _HDR_CURVES = (16, 18)  # PQ and HLG
 
 def profile_of(image: Image.Image) -> bytes | None:
     """The embedded ICC profile, or one for the colour space that a camera or a phone only names."""
-    import imagecodecs
-
     if profile := image.info.get("icc_profile"):
         return profile
     exif = image.getexif()
@@ -41,8 +42,6 @@ def to_srgb(pixels: np.ndarray, profile: bytes) -> np.ndarray:
 
     A profile for another number of channels was left behind by an editor, and is ignored as viewers do.
     """
-    import imagecodecs
-
     space, channels = _SPACES.get(profile[16:20], ("", 0))
     if channels == 3 and pixels.shape[2] == 1:
         pixels = pixels.repeat(3, axis=2)
