@@ -91,6 +91,19 @@ class Trainer:
         if stored is None and len(self.settings.rates) > 1:
             recipe = replace(recipe, lr=self._best_rate(recipe))
             model = self.build()
+        while True:
+            try:
+                return self._train(model, recipe, checkpoint, stored)
+            except Diverged:
+                # A short trial can miss that its rate is too high for a long training.
+                if not (lower := [rate for rate in self.settings.rates if rate < recipe.lr]):
+                    raise
+            say(f"{self.label} diverged at a rate of {recipe.lr:g}, and starts again at {lower[-1]:g}.")
+            model, recipe, stored = self.build(), replace(recipe, lr=lower[-1]), None
+
+    def _train(
+        self, model: nn.Module, recipe: Recipe, checkpoint: Path | None, stored: dict[str, Any] | None
+    ) -> Outcome:
         with ExitStack() as logs:
             loop = self._loop(model, recipe, self.scenes)
             loop.checkpoint, loop.checkpoint_seconds = checkpoint, self.settings.checkpoint_seconds

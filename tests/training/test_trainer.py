@@ -107,6 +107,23 @@ def test_trials_pick_the_rate_on_scenes_that_they_did_not_train_on(scenes):
     assert torch.equal(outcome.model.weight, alone.model.weight)
 
 
+class Cliff(Level):
+    """The lower the better, until the loss overflows."""
+
+    def training_loss(self, inputs, target, criterion):
+        return self.level + (torch.inf if self.level < -100 else 0)
+
+
+def test_a_rate_that_diverges_after_its_trial_gives_way_to_the_next_lower(scenes, tmp_path):
+    job = trainer(scenes, Cliff, tmp_path, steps=100, lr="0.1,1,3", checkpoint_seconds=0)
+    job.score = lambda model, _: -model.level.item()
+    outcome = job.train()
+    assert outcome.fields["lr"] == 1
+    assert outcome.model.level == trainer(scenes, Cliff, steps=100, lr="1").train().model.level
+    with pytest.raises(InputError, match="loss is inf"):
+        trainer(scenes, Cliff, steps=100, lr="3").train()
+
+
 class Couple(nn.Module):
     def forward(self, x):
         return x / x.amax()
