@@ -15,7 +15,7 @@ from hsbench import __version__
 from hsbench.errors import InputError
 from hsbench.kernels.devices import is_out_of_memory as is_out_of_memory
 
-_LIBRARIES = ("torch", "numpy", "numba", "fvcore", "triton", "triton-windows", "pytorch-triton")
+_LIBRARIES = ("torch", "numpy", "numba", "triton", "triton-windows", "pytorch-triton")
 
 
 def find_device(name: str | None) -> torch.device:

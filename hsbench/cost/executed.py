@@ -7,7 +7,9 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 from torch.utils.weak import WeakIdKeyDictionary
@@ -22,10 +24,7 @@ HEAVY = re.compile(
 # Operations that only make, move or convert data.
 FREE = re.compile(
     r"empty|zero|ones|full|fill|arange|scalar|copy|clone|cat$|stack|pad|roll|flip|repeat|shuffle|view|"
-    r"split|index$|index_select|gather|im2col|lift|resize"
-)
-COUNTED_BY_FVCORE = re.compile(
-    r"(layer|batch|group)_norm|upsample_(nearest|bilinear)2d|adaptive_avg_pool2d|grid_sampler"
+    r"split|index$|index_select|gather|im2col|lift|resize|adaptive_avg_pool2d"  # see PooledCount
 )
 MULTIPLYING = {"mul", "div", "pow", "addcmul", "addcdiv", "lerp", "reciprocal", "hypot", "linalg_vector_norm"}
 
@@ -39,7 +38,17 @@ def _real_fft(signal: Tensor, axes: list[int]) -> int:
     return round(signal.numel() * log2(prod(signal.shape[axis] for axis in axes)))
 
 
-# MAdds from the result and the arguments, where torch has no formula.
+def _norm(x: Tensor, weight: Tensor | None, own_statistics: bool = True) -> int:
+    return x.numel() * ((4 if own_statistics else 1) + (weight is not None))
+
+
+def _batch_norm(out: Any, x: Tensor, weight: Tensor | None, *rest: Any) -> int:
+    """Its forms differ in their arguments. The only flag among them is `training`."""
+    return _norm(x, weight, any(value is True for value in rest))
+
+
+# MAdds from the result and the arguments, where torch has no formula. Those for norms and resizing are
+# fvcore's, which most published figures use.
 RULES: dict[str, Callable[..., int]] = {
     "mv": lambda out, matrix, vector: matrix.numel(),
     "addmv": lambda out, bias, matrix, vector: matrix.numel(),
@@ -53,27 +62,44 @@ RULES: dict[str, Callable[..., int]] = {
     "_fft_r2c": lambda out, signal, axes, *_: _real_fft(signal, axes),
     "_fft_c2r": lambda out, spectrum, axes, *_: _real_fft(out, axes),
     "_fft_c2c": lambda out, signal, axes, *_: 2 * _real_fft(signal, axes),
+    "native_layer_norm": lambda out, x, shape, weight, *_: _norm(x, weight),
+    "native_group_norm": lambda out, x, weight, *_: _norm(x, weight),
+    **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),
+    **dict.fromkeys(("_native_batch_norm_legit", "_native_batch_norm_legit_no_training"), _batch_norm),
+    "upsample_nearest2d": lambda out, *_: out.numel(),
+    "upsample_bilinear2d": lambda out, *_: 4 * out.numel(),
+    **dict.fromkeys(("grid_sampler_2d", "cudnn_grid_sampler"), lambda out, *_: 4 * out.numel()),
 }
 
 
+class PooledCount(TorchFunctionMode):
+    """Adaptive pooling takes one MAdd an element. It is seen by name, as torch may run it as a plain mean."""
+
+    elements = 0
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.adaptive_avg_pool2d:
+            self.elements += args[0].numel()
+        return function(*args, **(kwargs or {}))
+
+
 class ExecutedCount(TorchDispatchMode):
-    """Counts while it is entered. Unlike a trace, it sees inside autograd functions and scripts."""
+    """Counts while it is entered, inside autograd functions too."""
 
     def __init__(self, model_name: str, element_wise: bool) -> None:
         super().__init__()
         self.model_name = model_name
         self.element_wise = element_wise  # whether every element-wise multiplication counts
-        self.products = 0  # convolutions, linear layers, matrix products, attention
-        self.multiplications = 0  # in FFTs; and element-wise, all or only those that a sum then reduces
+        self.madds = 0
         self.uncounted: set[str] = set()
-        self.left_to_fvcore: set[str] = set()
         self._indivisible: set[Any] = set()
         self._multiplied: WeakSet[torch.UntypedStorage] = WeakSet()
         self._unpadded_features = WeakIdKeyDictionary()  # padded tensor → its last axis before padding
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op not in self._indivisible and op.overloadpacket not in flop_registry:
+        has_rule = op.overloadpacket in flop_registry or op.overloadpacket.__name__ in RULES
+        if not has_rule and op not in self._indivisible:
             with self:  # composite operations, such as `linear`, arrive whole for inference tensors
                 out = op.decompose(*args, **kwargs)
             if out is not NotImplemented:
@@ -87,11 +113,11 @@ class ExecutedCount(TorchDispatchMode):
     def _count(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         name = op.overloadpacket.__name__.rstrip("_")
         if name.startswith("_scaled_dot_product_"):
-            self.products += self._attention(*args[:3])
+            self.madds += self._attention(*args[:3])
         elif name == "constant_pad_nd":
             self._unpadded_features[out] = args[0].shape[-1]
         elif op.overloadpacket in flop_registry:
-            self.products += flop_registry[op.overloadpacket](*args, **kwargs, out_val=out) // 2
+            self.madds += flop_registry[op.overloadpacket](*args, **kwargs, out_val=out) // 2
         elif op.namespace in ("prim", "profiler"):
             pass
         elif op.namespace != "aten" or (name not in RULES and HEAVY.search(name)):
@@ -99,16 +125,12 @@ class ExecutedCount(TorchDispatchMode):
                 f"{self.model_name} runs {op.name()}, whose MAdds are unknown; "
                 "give it a formula with torch.utils.flop_counter.register_flop_formula."
             )
-        elif name.startswith("_fft") and name in RULES:
-            self.multiplications += RULES[name](out, *args)
         elif name in RULES:
-            self.products += RULES[name](out, *args)
+            self.madds += RULES[name](out, *args)
         elif self.element_wise and (name in MULTIPLYING or "alpha" in kwargs):
-            self.multiplications += (args[0] if name == "linalg_vector_norm" else out).numel()
+            self.madds += (args[0] if name == "linalg_vector_norm" else out).numel()
         elif name in ("sum", "mean") and args[0].untyped_storage() in self._multiplied:
-            self.multiplications += args[0].numel()  # a convolution or product written out by hand
-        elif COUNTED_BY_FVCORE.search(name):
-            self.left_to_fvcore.add(name.lstrip("_"))
+            self.madds += args[0].numel()  # a convolution or product written out by hand
         elif not FREE.search(name):
             self.uncounted.add(name.lstrip("_"))
             if name == "mul":

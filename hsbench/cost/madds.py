@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from hsbench.cost.executed import ExecutedCount
-from hsbench.cost.traced import count_traced
+from hsbench.cost.executed import ExecutedCount, PooledCount
 from hsbench.kernels import use_backend
 
 
 class Madds(NamedTuple):
     total: int
     uncounted: tuple[str, ...]  # the light operations that ran and are left out
-    disagreement: str = ""  # says so if the two counters differ
 
 
 def count_parameters(model: nn.Module) -> int:
@@ -26,28 +24,19 @@ def count_parameters(model: nn.Module) -> int:
 def count_madds(model: nn.Module, inputs: tuple[Any, ...]) -> Madds:
     """MAdds of `model(*inputs)` in evaluation mode, on the reference back end.
 
-    fvcore counts a trace, and torch's counter counts the operations that run. Each can overlook a product
-    that the other sees, so the larger count holds and the difference is reported. Where there is no trace,
-    torch's count stands alone. A heavy operation without a rule raises `InputError`.
+    The operations are counted as they run. A heavy one without a rule raises `InputError`.
 
     Element-wise work is left out, as in published figures. A model without parameters is a solver, which
     does hardly anything else: there each element-wise multiplication or division counts as one MAdd.
     """
     is_solver = count_parameters(model) == 0
-    with _plain_inference(model):
-        with ExecutedCount(type(model).__name__, element_wise=is_solver) as executed:
-            model(*inputs)
-        traced = None if is_solver else count_traced(model, inputs)
-    if traced is None:
-        uncounted = executed.uncounted | executed.left_to_fvcore
-        return Madds(executed.products + executed.multiplications, tuple(sorted(uncounted)))
-    total = max(traced.products, executed.products) + traced.per_element + executed.multiplications
-    disagreement = (
-        f"The MAdds counters disagree on its products: fvcore finds {traced.products:,} and torch "
-        f"{executed.products:,}. The larger is used."
-    )
-    uncounted = executed.uncounted.union(traced.opaque)
-    return Madds(total, tuple(sorted(uncounted)), disagreement * (traced.products != executed.products))
+    with (
+        _plain_inference(model),
+        PooledCount() as pooled,
+        ExecutedCount(type(model).__name__, element_wise=is_solver) as executed,
+    ):
+        model(*inputs)
+    return Madds(executed.madds + pooled.elements, tuple(sorted(executed.uncounted)))
 
 
 @contextmanager

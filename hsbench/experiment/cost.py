@@ -43,9 +43,9 @@ def measure_costs(
 ) -> Costs:
     """For an output of this shape. `also_reference` times a model that uses custom kernels without them."""
     madds = count_madds(model, inputs)
-    notes: tuple[str, ...] = (madds.disagreement,) if madds.disagreement else ()
+    notes: tuple[str, ...] = ()
     if next(model.parameters(), None) is None:
-        notes += ("A solver's MAdds are its element-wise products; compare it with networks by latency.",)
+        notes = ("A solver's MAdds are its element-wise products; compare it with networks by latency.",)
     costs = Costs("x".join(map(str, shape)), madds.total, ", ".join(madds.uncounted), notes=notes)
     if execution.interpreted:
         execution.infer(model, inputs)

@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,6 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import register_flop_formula
 
 from hsbench.cost.madds import count_madds, count_parameters
-from hsbench.cost.traced import count_traced
 from hsbench.errors import InputError
 
 
@@ -40,7 +40,7 @@ def attention(x, weight):
 
 
 # name: model, input shape, MAdds by hand
-SEEN_BY_BOTH = {
+CASES = {
     "convolution": (nn.Conv2d(3, 4, 3, padding=1), (2, 3, 5, 7), 2 * 35 * 4 * 27),
     "same padding": (nn.Conv2d(3, 4, 3, padding="same"), (2, 3, 5, 7), 2 * 35 * 4 * 27),
     "grouped": (nn.Conv2d(4, 6, 3, stride=2, groups=2), (1, 4, 5, 7), 6 * 6 * 18),
@@ -61,8 +61,6 @@ SEEN_BY_BOTH = {
         2 * 6 * 5 * 9 * 3,
     ),
     "attention without heads": (Network(attention, 2, 9, 8), (2, 5, 8), 2 * 2 * 5 * 9 * 8),
-}
-OTHERS = {
     "tensordot": (Network(lambda x, w: torch.tensordot(x, w, 2), 5, 7, 2), (3, 5, 7), 210),
     "in place": (Network(lambda x, w: x[:, :2].clone().addmm_(x, w), 7, 2), (5, 7), 70),
     "autograd function": (Network(HiddenProduct.apply, 7, 2), (5, 7), 70),
@@ -70,28 +68,31 @@ OTHERS = {
     "fft": (Network(lambda x, w: torch.fft.irfft2(torch.fft.rfft2(x) * w), 1), (3, 4, 8), 2 * 96 * 5),
     "lstm": (nn.LSTM(7, 4), (5, 2, 7), 10 * 16 * (7 + 4)),
     "layer norm": (nn.LayerNorm(7), (5, 7), 5 * 35),
+    "group norm": (nn.GroupNorm(2, 4), (3, 4, 5), 5 * 60),
+    "batch norm": (nn.BatchNorm2d(4), (3, 4, 5, 2), 2 * 120),
+    "instance norm": (nn.InstanceNorm2d(4, affine=True), (3, 4, 5, 2), 5 * 120),
+    "norm without weights": (Network(lambda x, w: F.layer_norm(x, (7,)), 1), (5, 7), 4 * 35),
+    "nearest": (Network(lambda x, w: F.interpolate(x, scale_factor=2), 1), (1, 3, 4, 5), 240),
+    "bilinear": (Network(lambda x, w: F.interpolate(x, (6, 7), mode="bilinear"), 1), (1, 3, 4, 5), 4 * 126),
+    "sampling": (Network(partial(F.grid_sample, align_corners=True), 1, 6, 7, 2), (1, 3, 4, 5), 4 * 126),
+    "pooling": (Network(lambda x, w: F.adaptive_avg_pool2d(x, 2), 1), (1, 3, 4, 5), 60),
+    "pooling to a point": (Network(lambda x, w: nn.AdaptiveAvgPool2d(1)(x), 1), (1, 3, 4, 5), 60),
     "transformer layer": (
         nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
         (1, 5, 8),
         5 * (4 * 64 + 2 * 128) + 2 * 25 * 8 + 2 * 5 * 40,
     ),
 }
-CASES = SEEN_BY_BOTH | OTHERS
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", CASES)
-def test_count_equals_the_count_by_hand(name, capfd):
+def test_count_equals_the_count_by_hand(name, mode, capfd):
     model, shape, expected = CASES[name]
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error"), mode():
         total = count_madds(model, (torch.rand(shape),)).total
     assert (type(total), total) == (int, expected)
     assert capfd.readouterr() == ("", "")
-
-
-@pytest.mark.parametrize("name", SEEN_BY_BOTH)
-def test_fvcore_alone_is_exact(name):
-    model, shape, expected = SEEN_BY_BOTH[name]
-    assert count_traced(model, (torch.rand(shape),)).products == expected
 
 
 @given(st.tuples(*[st.integers(1, 4)] * 5))
@@ -109,23 +110,9 @@ def test_the_callers_mode_changes_nothing(context):
         assert count_madds(model, (torch.rand(1, 3, 5, 5),)).total == 300 + 2 * 500
 
 
-def test_counters_that_disagree_say_so():
-    counted = {name: count_madds(CASES[name][0], (torch.rand(5, 7),)) for name in ("mv", "autograd function")}
-    assert counted["mv"].disagreement == ""
-    assert count_madds(CASES["fft"][0], (torch.rand(4, 8),)).disagreement == ""
-    assert "fvcore finds 0 and torch 70" in counted["autograd function"].disagreement
-
-
 def test_light_operations_are_listed():
     model = nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.LayerNorm(3), nn.Flatten(), nn.Softmax(1))
     assert count_madds(model, (torch.rand(2, 4, 3),)).uncounted == ("gelu", "softmax")
-
-
-def test_a_model_that_cannot_be_traced_is_counted_and_its_norms_are_listed():
-    halved = Network(lambda x, w: x[: round(x.shape[0] / 2)] @ w, 7, 2)
-    model = nn.Sequential(nn.LayerNorm(7), halved)
-    assert count_madds(model, (torch.rand(4, 7),)) == (2 * 7 * 2, ("native_layer_norm",), "")
-    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
 
 
 def test_a_compiled_model_is_counted():
@@ -156,7 +143,7 @@ def test_a_solver_counts_its_element_wise_multiplications():
                 x = torch.add(x * x / 2, x, alpha=0.1).sqrt() + 1
             return x
 
-    assert count_madds(Solver(), (torch.rand(5, 7), 10)) == (10 * 3 * 35, ("add", "sqrt"), "")
+    assert count_madds(Solver(), (torch.rand(5, 7), 10)) == (10 * 3 * 35, ("add", "sqrt"))
 
 
 def test_the_model_is_left_as_it_was():
