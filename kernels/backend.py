@@ -72,10 +72,16 @@ def backend_for(device: torch.device, dtype: torch.dtype = torch.float32) -> str
             raise BackendError(f"The {requested} back end {reason}.")
         return requested
     own = {"cuda": "triton", "cpu": "numba"}.get(device.type, "reference")
-    # A trace or an exported program must run without hsbench. The flag is read directly, because under
-    # torch.compile 2.11, `is_exporting()` is always true.
-    portable = torch.jit.is_tracing() or torch.compiler._is_exporting_flag
+    portable = torch.jit.is_tracing() or _is_exporting()  # such programs must run without hsbench
     return "reference" if portable or _obstacle(own, device, dtype) else own
+
+
+def _is_exporting() -> bool:
+    if not torch.compiler.is_compiling():
+        return False
+    from hsbench.kernels import tracing
+
+    return tracing.is_exporting()
 
 
 def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str:

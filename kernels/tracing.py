@@ -14,6 +14,12 @@ _value_now = getattr(symbolic_shapes, "optimization_hint", None) or vars(symboli
 
 
 @torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Asked outside the trace, because inside it torch 2.11 always says yes."""
+    return torch.compiler.is_exporting()
+
+
+@torch.compiler.assume_constant_result
 def triton_obstacle(device: torch.device) -> str:
     return devices.triton_obstacle(device)
 
