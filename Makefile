@@ -1,12 +1,12 @@
-# `make demo` and `make test` create the environment on first use. SYSTEM_PYTHON is 3.11 or later.
-SYSTEM_PYTHON ?= python3
+# `make demo` and `make test` create the environment on first use.
+SYSTEM_PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PARALLEL_PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # gpu-check installs nothing: it takes the environment if there is one, else the system's Python.
-PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(SYSTEM_PYTHON))
+PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,python3)
 
 .PHONY: demo test lint wheel-check simulated-check
 

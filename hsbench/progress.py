@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -35,7 +32,7 @@ def progress_bar(description: str, total: int, completed: int = 0) -> Iterator[C
         yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
+def track[T](items: Sequence[T], description: str) -> Iterator[T]:
     with progress_bar(description, len(items)) as advance:
         for item in items:
             yield item

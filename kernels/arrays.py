@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _is_array(value: object) -> bool:
@@ -43,7 +41,7 @@ def _library_of(array: Any) -> Iterator[ModuleType]:
             yield cupy
 
 
-def accepts_arrays(function: Function) -> Function:
+def accepts_arrays[Function: Callable[..., Any]](function: Function) -> Function:
     """Let a function of tensors take CuPy or NumPy arrays too. Its results are then arrays of that kind."""
 
     @wraps(function)

@@ -8,14 +8,12 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
 import torch
 
 from hsbench.kernels.devices import INTERPRETED
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -30,7 +28,7 @@ class Ledger:
         self.path = path
         self._answers: dict[str, Any] = {}
 
-    def settle(self, question: str, decide: Callable[[], T]) -> T:
+    def settle[T](self, question: str, decide: Callable[[], T]) -> T:
         if question not in self._answers:
             self._read()
         if question not in self._answers:
@@ -82,7 +80,7 @@ def storing_choices(path: Path) -> Iterator[None]:
         _run_ledgers.remove(ledger)
 
 
-def as_stored(question: str, decide: Callable[[], T]) -> T:
+def as_stored[T](question: str, decide: Callable[[], T]) -> T:
     """The answer that the current run gave before it was interrupted; or `decide`'s, which it then stores."""
     for ledger in _run_ledgers:
         decide = partial(ledger.settle, question, decide)

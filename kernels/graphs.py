@@ -1,18 +1,16 @@
 """CUDA graphs: replay a function's launches without the Python between them."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-T = TypeVar("T")
-
 WARM_UP_CALLS = 3  # compilation and cuDNN's search for algorithms cannot be captured
 
 
-class _Replay(Generic[T]):
+class _Replay[T]:
     def __init__(self, function: Callable[..., T], example_inputs: tuple[Any, ...]) -> None:
         self._function = function  # the graph reads the tensors that it holds, so they must stay alive
         self._inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x in example_inputs]
@@ -36,7 +34,7 @@ class _Replay(Generic[T]):
         return tree_map_only(Tensor, lambda output: output.detach().clone(), self._outputs)
 
 
-def capture(function: Callable[..., T], *example_inputs: Any) -> Callable[..., T]:
+def capture[T](function: Callable[..., T], *example_inputs: Any) -> Callable[..., T]:
     """Record `function(*example_inputs)` on the current CUDA device, and return a stand-in for `function`.
 
     The stand-in takes tensors of the same shapes, and returns fresh tensors with no gradient. Other

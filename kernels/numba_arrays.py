@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Array: TypeAlias = NDArray[np.float32]
+type Array = NDArray[np.float32]
 
 
 def readable(tensor: Tensor) -> Array:

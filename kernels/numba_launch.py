@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -20,8 +20,6 @@ from numba.extending import intrinsic
 
 from hsbench.kernels.decisions import cache_folder
 from hsbench.kernels.numba_vectors import Address, Pointer
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and products fused. NaN and infinity still propagate.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -49,7 +47,7 @@ class Share(NamedTuple):
     scratch: Pointer  # memory of its own
 
 
-def piece(function: Function) -> Function:
+def piece[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that only kernels call."""
     compiled = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
     # Numba would compile it again for each constant that it is called with.
@@ -58,7 +56,7 @@ def piece(function: Function) -> Function:
     return compiled
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function `(share, *arguments)` that does a share's jobs, for `launch`."""
     compiled = numba.njit(function, nogil=True, **_OPTIONS)
     others_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER

@@ -11,7 +11,7 @@ Nothing checks bounds: the launcher must check the shapes.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from llvmlite import binding, ir
@@ -30,8 +30,8 @@ from torch import Tensor
 
 LANES = 32
 BLOCK = 8  # side of a square that is transposed at once
-Vector: TypeAlias = Any  # these two exist only inside kernels
-Pointer: TypeAlias = Any
+type Vector = Any  # these two exist only inside kernels
+type Pointer = Any
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +20,6 @@ from hsbench.kernels.decisions import as_stored, device_ledger, storing_choices
 from hsbench.kernels.tuning import standing_in_for
 from hsbench.kernels.variants import Variant
 from hsbench.kernels.verify import Form, crash, disagreement, refusal
-
-T = TypeVar("T")
 
 # The most elements in a map that is checked, and its least batch, rows and columns. The float64 references
 # take about 1 kB an element. On a GPU, fewer rows would select other code.
@@ -104,7 +102,7 @@ def _objection(operator: Operator, backend: str, automatic: bool, *call: Any) ->
     variant = Variant(*call)
     subject, ledger = f"{operator.name}: {variant.label()}", device_ledger(variant.device, backend)
 
-    def cached(topic: str, examine: Callable[[Form, Form, Variant], T]) -> T:
+    def cached[T](topic: str, examine: Callable[[Form, Form, Variant], T]) -> T:
         work = partial(examine, operator.form(backend), operator.reference, variant)
         return ledger.settle(f"{topic} {subject}", partial(_in_isolation, work, variant))
 
@@ -125,7 +123,7 @@ def _objection(operator: Operator, backend: str, automatic: bool, *call: Any) ->
     return as_stored(f"give way {subject}", choose) or fault
 
 
-def _in_isolation(work: Callable[[], T], variant: Variant) -> T:
+def _in_isolation[T](work: Callable[[], T], variant: Variant) -> T:
     """In a new thread, out of reach of the caller's inference mode, profilers, checkpointing and the like."""
     device, choices = variant.device, _thread.choices
     devices.refuse_capture(device)

@@ -6,12 +6,10 @@ takes longer than a small kernel, and its first use imports the compiler, which 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class TorchOperator:
@@ -24,7 +22,7 @@ class TorchOperator:
         )
         self.recorded: Callable[..., Any] = self.registered  # which refuses a backward pass
 
-    def register_fake(self, fake: Function) -> Function:
+    def register_fake[Function: Callable[..., Any]](self, fake: Function) -> Function:
         self.registered.register_fake(fake)
         return fake
 

@@ -5,12 +5,10 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from hsbench.errors import FileError, InputError, naming
 
 File = Path | zipfile.Path
-FileT = TypeVar("FileT", Path, zipfile.Path)
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _MAX_TEXT_BYTES = 4 * 2**20
@@ -53,14 +51,14 @@ def natural_key(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.lower()))]
 
 
-def children(folder: FileT) -> list[FileT]:
+def children[FileT: (Path, zipfile.Path)](folder: FileT) -> list[FileT]:
     """A folder's entries in natural order, less hidden files and what macOS adds to archives."""
     with reading(folder):
         visible = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
     return sorted(visible, key=lambda entry: natural_key(entry.name))
 
 
-def walk(folder: FileT, depth: int = 6) -> Iterator[FileT]:
+def walk[FileT: (Path, zipfile.Path)](folder: FileT, depth: int = 6) -> Iterator[FileT]:
     """Files and folders below `folder`. The depth is bounded, so a link to a parent cannot loop."""
     for entry in children(folder):
         yield entry

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from torch import nn
 
@@ -28,8 +28,6 @@ from hsbench.errors import InputError
 from hsbench.models.toolbox import standard_spelling
 from hsbench.tasks import TASKS
 from hsbench.training.recipe import Recipe as Recipe
-
-Builder = TypeVar("Builder", bound=Callable[..., nn.Module])
 
 DEFAULT_BANDS = {name: task.default_bands for name, task in TASKS.items()}
 
@@ -97,9 +95,11 @@ def registering_in(specs: dict[str, ModelSpec]) -> Iterator[None]:
 
 
 @overload
-def register_model(name: Builder, /) -> Builder: ...
+def register_model[Builder: Callable[..., nn.Module]](name: Builder, /) -> Builder: ...
 @overload
-def register_model(name: str | None = None, **details: Any) -> Callable[[Builder], Builder]: ...
+def register_model[Builder: Callable[..., nn.Module]](
+    name: str | None = None, **details: Any
+) -> Callable[[Builder], Builder]: ...
 def register_model(name: Any = None, **details: Any) -> Any:
     """Register `build(bands, **options)`, a function or an `nn.Module` class, under `name` or its own.
 
@@ -108,7 +108,7 @@ def register_model(name: Any = None, **details: Any) -> Any:
     if callable(name):
         return register_model()(name)
 
-    def register(build: Builder) -> Builder:
+    def register[Builder: Callable[..., nn.Module]](build: Builder) -> Builder:
         key = name or build.__name__
         inputs = details.get("inputs")
         toolbox = {"task": "cassi", "inputs": standard_spelling(inputs)} if inputs else {}

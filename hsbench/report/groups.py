@@ -7,11 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, zip_longest
 from statistics import fmean
-from typing import TypeVar
 
 from hsbench.results import Row
-
-T = TypeVar("T")
 
 # Rows that differ in any of these never share a table.
 CONDITIONS = (
@@ -109,7 +106,7 @@ class Group:
         return self.row.preset not in ("", "smoke") and any(entry.row.scores for entry in self.entries)
 
 
-def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def partition[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """Items with equal keys, in order of first appearance."""
     parts: dict[Hashable, list[T]] = {}
     for item in items:

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from hsbench.progress import console
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class World:
     rank: int = 0
     size: int = 1
 
-    def lead(self, action: Callable[[], T]) -> T:
+    def lead[T](self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0 alone. Every rank gets its result or its exception, so none hangs."""
         if self.size == 1:
             return action()
@@ -37,7 +35,7 @@ class World:
             raise outcome[1]
         return outcome[0]
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.size
         if self.size > 1:
