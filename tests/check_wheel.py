@@ -1,6 +1,7 @@
 """Build the wheel, install it into a new environment outside the checkout, and use it: `make wheel-check`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,7 +75,7 @@ def check_commands(scratch):
             env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "HSBENCH_CACHE": str(scratch / "cache")},
         )
         assert done.returncode == 0, done.stderr
-        assert "warn" not in done.stderr.lower(), done.stderr
+        assert not re.search("warn|leak", done.stderr, re.I), done.stderr
     assert set((scratch / "environment").rglob("*")) == installed
     assert (scratch / "predictions/photo.mat").is_file()
     assert "tcssa (pretrained)" in (scratch / "run/report.html").read_text()

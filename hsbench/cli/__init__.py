@@ -58,9 +58,13 @@ def _tune_for_cpus() -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     bytes(31 * 2**20)
-    # Searching torch's objects for cycles takes a second at exit. Ranks need it, to end their threads.
-    if _is_alone():
-        atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """It takes a second. Ranks need it to end their threads, and without it Triton prints leak reports."""
+    if _is_alone() and "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _is_alone() -> bool:

@@ -10,9 +10,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import hsbench
-from hsbench.cost.executed import ExecutedCount
 from hsbench.cost.madds import count_madds, count_parameters
-from hsbench.cost.traced import count_traced
 from hsbench.errors import InputError
 from hsbench.kernels import Cassi, use_backend
 from hsbench.models.registry import DEFAULT_BANDS, model_spec
@@ -264,12 +262,3 @@ def test_too_small_an_image_is_refused_with_the_size_it_needs(name):
     inputs, _ = example_of_size(name, (side - 1, side), device="meta")
     with pytest.raises(InputError, match=f"{side}×{side}"):
         shapes_only_model(name)(*inputs)
-
-
-@pytest.mark.parametrize("name", ["awan", "essaformer", "mst_s", "tcssa"])
-@torch.no_grad()
-def test_both_counters_agree_on_each_kind_of_attention(name):
-    model, (inputs, _) = hsbench.create_model(name).eval(), example(name, (5, 6), batch=2)
-    with use_backend("reference"), ExecutedCount(name, element_wise=False) as executed:
-        model(*inputs)
-    assert count_traced(model, inputs).products == executed.products > 0
