@@ -52,7 +52,7 @@ def save_checkpoint(path: Path, recipe: Recipe, history: History, parts: dict[st
     content = io.BytesIO()  # Python's own write reports a full disk as such; torch's does not
     torch.save(stored | {"states": states}, content)
     with atomic_path(path) as scratch:
-        scratch.write_bytes(content.getbuffer())
+        scratch.write_bytes(content.getvalue())
 
 
 def read_checkpoint(path: Path) -> dict[str, Any] | None:

@@ -77,22 +77,22 @@ class Muon(torch.optim.Optimizer):
 def _orthogonalise(x: Tensor) -> Tensor:
     """Five Newton–Schulz steps, which bring the singular values of each matrix near 1.
 
-    A step is X ← p(XXᵀ)X. For a wide X, it is cheaper to follow the small matrix XXᵀ and multiply X once.
+    A step is X ← p(XXᵀ)X. For a wide X, it is cheaper to follow the small matrix XXᵀ for a few steps and
+    then multiply X once. Each step magnifies its rounding twelvefold, so it is formed anew after two.
     """
     if x.shape[1] > x.shape[2]:
         return _orthogonalise(x.mT).mT
-    # The steps magnify the rounding of XXᵀ 200,000-fold, which a GPU's TF32 products would not survive.
-    exact = x.double() if x.is_cuda else x.float()
-    gram = exact @ exact.mT
-    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(1).clamp_min(1e-24)[:, None, None]
-    gram /= squared_norm
-    factor = _polynomial(gram)
-    product = factor * squared_norm.rsqrt()
-    for _ in range(4):
-        gram = factor @ gram @ factor
-        factor = _polynomial(gram)
-        product = factor @ product
-    return (product @ exact).to(x.dtype)
+    exact = x.double() if x.is_cuda else x.float()  # a GPU's float32 products may be TF32
+    exact = exact / exact.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    for steps in (2, 3):
+        gram = exact @ exact.mT
+        product = factor = _polynomial(gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = _polynomial(gram)
+            product = factor @ product
+        exact = product @ exact
+    return exact.to(x.dtype)
 
 
 def _polynomial(gram: Tensor) -> Tensor:

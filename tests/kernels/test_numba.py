@@ -245,7 +245,11 @@ def test_a_forked_data_loader_can_run_kernels():
     with use_backend("numba"):
         wanted = channel_norm(*tensors)
         loader = torch.utils.data.DataLoader(
-            [0], num_workers=1, collate_fn=lambda _: channel_norm(*tensors), timeout=120
+            [0],
+            num_workers=1,
+            collate_fn=lambda _: channel_norm(*tensors),
+            timeout=120,
+            multiprocessing_context="fork",
         )
         assert torch.equal(next(iter(loader)), wanted)
 

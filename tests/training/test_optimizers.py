@@ -22,6 +22,19 @@ def test_muon_follows_torchs_on_each_group(shape):
     assert difference.norm() < 0.03 * (ours - start).norm()  # torch's iteration runs in bfloat16
 
 
+def test_muon_is_accurate_where_singular_values_span_six_decades():
+    gradient = (torch.randn(64, 64) * torch.logspace(0, -6, 64)) @ torch.randn(64, 400)
+    weight = nn.Parameter(torch.zeros(64, 400))
+    weight.grad = gradient
+    Muon([(weight, 1)], lr=1 / (0.2 * 400**0.5)).step()
+    left, values, right = torch.linalg.svd(gradient.double(), full_matrices=False)
+    values = values / values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    wanted = -(left * values) @ right
+    assert (weight - wanted).abs().max() < 1e-4 * wanted.abs().max()
+
+
 def test_every_parameter_has_exactly_one_optimiser():
     model = create_model("tcssa", depth=1)
     muon, adam = make_optimizers(model, Recipe(optimizer="muon"))
