@@ -11,7 +11,7 @@ PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,python3)
 .PHONY: demo test lint wheel-check simulated-check
 
 demo: $(INSTALLED)
-	$(BIN)/hsbench run --models all --dataset demo
+	$(BIN)/hsbench run --models lean_gap,mst_s --dataset demo --minutes 1
 
 test: $(INSTALLED)
 	$(PARALLEL_PYTEST) -m "not simulated"
