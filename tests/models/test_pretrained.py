@@ -8,7 +8,7 @@ from PIL import Image
 from hsbench import InputError, create_model, evaluate, read_cube
 from hsbench.data.catalog import load_dataset
 from hsbench.data.rendering import render_srgb
-from hsbench.models.weights import PRETRAINED_FOLDER, pretrained_file, read_weights
+from hsbench.models.weights import PRETRAINED_FOLDER, read_weights
 from hsbench.results import load_rows
 
 TEST_SCENES = {
@@ -21,13 +21,17 @@ TEST_SCENES = {
 }
 
 
-def test_the_shipped_weights_are_small_and_never_saw_a_test_scene():
-    weights = read_weights(pretrained_file("tcssa"))
+@pytest.mark.parametrize("file", sorted(PRETRAINED_FOLDER.iterdir()), ids=lambda file: file.stem)
+def test_the_shipped_weights_are_small_and_never_saw_a_test_scene(file):
+    weights = read_weights(file)
     assert {tensor.dtype for tensor in weights.tensors.values()} == {torch.float16}
     assert sum(file.stat().st_size for file in PRETRAINED_FOLDER.iterdir()) < 12e6
     trained_on = {name.removeprefix("cave/") for name in weights.info.scenes.values()}
     assert len(trained_on) == 22
     assert not trained_on & TEST_SCENES
+
+
+def test_they_refuse_other_bands():
     with pytest.raises(InputError, match="for 31 bands, not 28"):
         create_model("tcssa", bands=28, pretrained=True)
 
@@ -67,12 +71,12 @@ def test_they_are_not_scored_on_a_renamed_and_rescaled_training_scene(hsbench, r
     assert all(words in row.reason for words in ("trained on", "mine"))
 
 
-def test_they_give_the_published_score_on_a_real_scene(real_data):
-    published = next(
-        row for row in load_rows(Path(__file__).parents[2] / "reports/cave-rgb") if row.kind == "pretrained"
-    )
+@pytest.mark.parametrize("name", ["tcssa", "mst_plus_plus"])
+def test_they_give_the_published_score_on_a_real_scene(real_data, name):
+    rows = load_rows(Path(__file__).parents[2] / "reports/cave-rgb")
+    published = next(row for row in rows if row.model == f"{name} (pretrained)")
     scene = load_dataset("cave", "rgb", data=real_data / "cave", test_only=True).test[0]
     with torch.no_grad():
-        cube = create_model("tcssa", pretrained=True)(torch.tensor(scene.rgb[None]))
+        cube = create_model(name, pretrained=True)(torch.tensor(scene.rgb[None]))
     assert evaluate(cube[0], scene.cube) == pytest.approx(published.scenes[0].scores, rel=1e-3)
     assert published.scores["psnr"] > published.floor_psnr
