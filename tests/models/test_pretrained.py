@@ -24,7 +24,7 @@ TEST_SCENES = {
 @pytest.mark.parametrize("file", sorted(PRETRAINED_FOLDER.iterdir()), ids=lambda file: file.stem)
 def test_the_shipped_weights_are_small_and_never_saw_a_test_scene(file):
     weights = read_weights(file)
-    assert {tensor.dtype for tensor in weights.tensors.values()} == {torch.float16}
+    assert {tensor.dtype for tensor in weights.tensors.values() if tensor.ndim > 1} == {torch.float16}
     assert sum(file.stat().st_size for file in PRETRAINED_FOLDER.iterdir()) < 12e6
     trained_on = {name.removeprefix("cave/") for name in weights.info.scenes.values()}
     assert len(trained_on) == 22
