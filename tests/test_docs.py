@@ -86,7 +86,7 @@ def test_command_examples_run(page, hsbench, monkeypatch):
     for command in commands(page):
         outcome = hsbench(shrunk(command))
         assert outcome.status == 0, f"{command}\n{outcome.err}"
-    for name in re.findall(r"\\(?:input|includegraphics\[.*?\])\{(.*?)\}", "".join(blocks(page, "latex"))):
+    for name in re.findall(r"\\(?:input|includegraphics)[^{]*\{(.*?)\}", "".join(blocks(page, "latex"))):
         assert list(Path().glob(name.replace("demo", "my-cubes") + ".*")), name
 
 

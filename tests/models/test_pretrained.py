@@ -31,7 +31,9 @@ def test_the_shipped_weights_are_small_and_never_saw_a_test_scene(file):
     assert not trained_on & TEST_SCENES
 
 
-def test_they_refuse_other_bands():
+def test_tcssa_is_all_float16_and_refuses_other_bands():
+    weights = read_weights(PRETRAINED_FOLDER / "tcssa.safetensors")
+    assert {tensor.dtype for tensor in weights.tensors.values()} == {torch.float16}
     with pytest.raises(InputError, match="for 31 bands, not 28"):
         create_model("tcssa", bands=28, pretrained=True)
 
