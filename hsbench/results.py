@@ -98,6 +98,8 @@ class Row:
     patch_size: int | str | None = None  # SIDE or ROWSxCOLUMNS
     lr: float | None = None
     lr_tried: str = ""  # the rates that `lr` was picked from
+    lr_by_fold: str = ""  # where the folds picked different rates; `lr` is then the first's
+    explosion_step: int | None = None  # at which the training loss first leapt far above its start
     loss: str = ""
     optimizer: str = ""
     clip: float | None = None

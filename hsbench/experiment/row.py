@@ -40,6 +40,8 @@ def compose_row(trial: Trial, request: Request, execution: Execution, outcome: O
     fields |= _by_band(outcome.scored)
     fields["test_scenes"] = fields["test_scenes"] or "; ".join(f"{s.scene}:{s.size}" for s in scenes)
     fields["notes"] = [*_notes(trial), *outcome.notes, *outcome.costs.notes]
+    if step := fields.get("explosion_step"):
+        fields["notes"].append(f"Its training loss exploded at step {step}, so its rate may be too high.")
     if model := trial.model:
         spec = model.spec
         as_published = spec.built_in and all(spec.options[k] == v for k, v in model.options.items())
@@ -83,7 +85,15 @@ def _training(folds: Sequence[Trained]) -> dict[str, Any]:
     means = {
         key: fmean(each.fields[key] for each in folds) for key in ("steps", "train_seconds", "data_seconds")
     }
-    return folds[0].fields | means | {"steps": round(means["steps"]), "curve": folds[0].curve}
+    rates = [f"{each.fields['lr']:g}" for each in folds]
+    return {
+        **folds[0].fields,
+        **means,
+        "steps": round(means["steps"]),
+        "curve": folds[0].curve,
+        "lr_by_fold": ", ".join(rates) if len(set(rates)) > 1 else "",
+        "explosion_step": next(filter(None, (each.fields.get("explosion_step") for each in folds)), None),
+    }
 
 
 def _by_band(folds: Sequence[Scored]) -> dict[str, Any]:

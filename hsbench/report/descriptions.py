@@ -163,9 +163,15 @@ def _budget(row: Row) -> str:
     return f"{length} of {row.batch_size} × {patch} patches"
 
 
+def _rate(row: Row) -> str:
+    if row.lr_by_fold:
+        return f"{row.lr_by_fold} by fold"
+    return f"{row.lr:g}" if row.lr else ""
+
+
 _RECIPE: dict[str, Callable[[Row], str | float | None]] = {
     "Budget": _budget,
-    "Learning rate": lambda row: row.lr and f"{row.lr:g}",
+    "Learning rate": _rate,
     "Loss": lambda row: row.loss,
     "Optimiser": lambda row: row.optimizer,
     "Gradient clipping": lambda row: row.clip,
@@ -201,7 +207,7 @@ def _training(row: Row) -> str:
         return ""
     parts = [
         _budget(row),
-        row.lr and f"learning rate {row.lr:g}" + (row.lr_tried and f" (tried: {row.lr_tried})"),
+        row.lr and f"learning rate {_rate(row)}" + (row.lr_tried and f" (tried: {row.lr_tried})"),
         row.loss and f"loss {row.loss}",
         row.optimizer and f"optimiser {row.optimizer}",
         row.clip and f"gradients clipped to {row.clip:g}",

@@ -15,6 +15,9 @@ from hsbench.training.schedule import learning_rate
 
 FORMAT_VERSION = 2  # 1 lacks the recipe, and the history's rates and terms
 
+# A loss has exploded once it is this many times the largest of the first steps'.
+_EXPLOSION, _FIRST_STEPS = 100, 20
+
 
 @dataclass
 class History:
@@ -29,6 +32,7 @@ class History:
     best_weights: dict[str, Tensor] | None = None
     train_seconds: float = 0.0
     data_seconds: float = 0.0
+    explosion_step: int | None = None  # the first; the loss can recover while some inputs still overflow
 
     @property
     def steps(self) -> int:
@@ -43,6 +47,8 @@ class History:
             values.append(terms.get(name, 0.0))
         self.losses.append(sum(terms.values()))
         self.rates.append(rate)
+        if self.losses[-1] > _EXPLOSION * max(map(abs, self.losses[:_FIRST_STEPS])):
+            self.explosion_step = self.explosion_step or self.steps
 
 
 def save_checkpoint(path: Path, recipe: Recipe, history: History, parts: dict[str, Any]) -> None:

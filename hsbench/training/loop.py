@@ -31,7 +31,7 @@ class Stopped(KeyboardInterrupt):
 
 
 class Diverged(InputError):
-    """The loss or the weights are no longer finite."""
+    """The loss or the weights are no longer finite, or the loss exploded."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Loop:
     checkpoint: Path | None = None
     checkpoint_seconds: float = 60.0
     micro_batch: int | None = None  # the user's
+    ends_on_explosion: bool = False
     validate: Callable[[nn.Module], float] | None = None  # PSNR on held-back scenes
     watchers: Sequence[Watcher] = ()
     stop: threading.Event = field(default_factory=threading.Event)
@@ -150,6 +151,8 @@ class Loop:
             if not math.isfinite(terms.total()):
                 raise self._diverged(f"The loss is {terms.total()} at step {history.steps + 1}")
             history.add_step(terms, rate)
+            if self.ends_on_explosion and history.explosion_step:
+                raise self._diverged(f"The loss exploded at step {history.explosion_step}")
         history.train_seconds += seconds[0]
         history.micro_batch = self.stepper.micro_batch
         return any(stop), any(save)

@@ -141,7 +141,9 @@ class Trainer:
             model.quick_start()
         stepper = Stepper(model, self.task, recipe, self.seed, self.execution, self.world, self.spec.built_in)
         source = patch_source(scenes, self.task.planes, self.execution.device)
-        return Loop(stepper, source, micro_batch=self.settings.micro_batch)
+        # With no lower rate to turn to, a training that may yet recover is worth more than none.
+        has_lower_rate = any(rate < recipe.lr for rate in self.settings.rates)
+        return Loop(stepper, source, micro_batch=self.settings.micro_batch, ends_on_explosion=has_lower_rate)
 
     def _run(self, loop: Loop, label: str, stored: dict[str, Any] | None = None) -> History:
         with ExitStack() as context:
@@ -202,6 +204,7 @@ class Trainer:
             "ema": recipe.ema or None,
             "world_size": self.world.size,
             "best_step": history.best_step,
+            "explosion_step": history.explosion_step,
             "train_seconds": history.train_seconds,
             "data_seconds": history.data_seconds,
         }

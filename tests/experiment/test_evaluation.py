@@ -1,5 +1,6 @@
 """`eval RUN`, and cross-validation."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -119,6 +120,21 @@ def test_a_strangers_folder_runs_no_code(hsbench, monkeypatch, tmp_path, command
     assert hsbench(command).refused("net.py", "--models")
     assert not Path("ran").exists()
     assert hsbench(f"{command} --models net.py").status == 0
+
+
+def test_a_row_tells_of_every_folds_rate_and_explosion(hsbench):
+    command = f"run --models OWN:tiny {TINY} --folds 2 --lr 0.01 --out a"
+    hsbench(command)
+    assert "by fold" not in Path("a/report.md").read_text()
+    record = Path("a/weights/tiny/seed-0/fold-1/training.json")
+    stored = json.loads(record.read_text())
+    stored["fields"] |= {"lr": 0.002, "explosion_step": 2}
+    record.write_text(json.dumps(stored))
+    Path("a/results.json").unlink()
+    hsbench(command)
+    report = Path("a/report.md").read_text()
+    assert "learning rate 0.01, 0.002 by fold" in report
+    assert "exploded at step 2" in report
 
 
 def test_under_folds_each_scene_is_scored_once_by_weights_that_never_saw_it(hsbench):

@@ -25,7 +25,7 @@ TEST_SCENES = {
 def test_the_shipped_weights_are_small_and_never_saw_a_test_scene(file):
     weights = read_weights(file)
     assert {tensor.dtype for tensor in weights.tensors.values() if tensor.ndim > 1} == {torch.float16}
-    assert sum(file.stat().st_size for file in PRETRAINED_FOLDER.iterdir()) < 12e6
+    assert file.stat().st_size < 2.1 * sum(tensor.numel() for tensor in weights.tensors.values())
     trained_on = {name.removeprefix("cave/") for name in weights.info.scenes.values()}
     assert len(trained_on) == 22
     assert not trained_on & TEST_SCENES

@@ -118,5 +118,5 @@ def test_a_checkpoints_moving_average_is_what_loads(tmp_path):
 
 
 def test_without_shipped_weights_pretrained_gives_the_training_command():
-    with pytest.raises(InputError, match=r"hsbench train --models rdfnet .*--vary-masks"):
-        create_model("rdfnet", pretrained=True)
+    with pytest.raises(InputError, match=r"hsbench train --models fista_net .*--vary-masks"):
+        create_model("fista_net", pretrained=True)

@@ -124,6 +124,23 @@ def test_a_rate_that_diverges_after_its_trial_gives_way_to_the_next_lower(scenes
         trainer(scenes, Cliff, steps=100, lr="3").train()
 
 
+class Spike(Level):
+    """The lower the better, but for one finite leap of the loss, from which it recovers."""
+
+    def training_loss(self, inputs, target, criterion):
+        return self.level + (1e5 if -152 < self.level < -148 else 0)
+
+
+def test_a_finite_explosion_gives_way_to_a_lower_rate_only_if_there_is_one(scenes):
+    job = trainer(scenes, Spike, steps=100, lr="1,3")
+    job.score = lambda model, _: -model.level.item()
+    fields = job.train().fields
+    assert (fields["lr"], fields["explosion_step"]) == (1, None)
+    alone = trainer(scenes, Spike, steps=100, lr="3").train()
+    leaps = [point.step for point in alone.curve if point.loss > 0]
+    assert (alone.fields["steps"], alone.fields["explosion_step"]) == (100, leaps[0])
+
+
 class Couple(nn.Module):
     def forward(self, x):
         return x / x.amax()
