@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy.io import loadmat
 
 from hsbench import InputError, create_model, evaluate, read_cube
 from hsbench.data.catalog import load_dataset
+from hsbench.data.masks import read_mask
 from hsbench.data.rendering import render_srgb
 from hsbench.kernels import Cassi
 from hsbench.models.weights import PRETRAINED_FOLDER, read_weights
@@ -90,8 +90,8 @@ def test_they_give_the_published_score_on_a_real_scene(real_data, name):
 def test_the_cassi_weights_beat_the_floor_on_a_real_scene(real_data, name):
     scene = load_dataset("cave", "cassi", data=real_data / "cave", test_only=True).test[3]
     cube = torch.tensor(scene.cube[None, :, 200:248, 128:384])
-    mask = loadmat(real_data / "cassi/TSA_simu_data/mask.mat")["mask"][:48]
-    camera = Cassi(torch.tensor(mask, dtype=torch.float32), bands=28, step=2)
+    mask = read_mask(real_data / "cassi/TSA_simu_data/mask.mat")[:48]
+    camera = Cassi(torch.tensor(mask), bands=28, step=2)
     with torch.no_grad():
         floor, network = (
             evaluate(model(camera.A(cube), camera), cube, "mst")["psnr"]
